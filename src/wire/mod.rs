@@ -1,0 +1,13 @@
+//! Kafka's wire format. A *frame* here always includes its four-byte size.
+
+pub mod addresses;
+pub mod api;
+pub mod batch;
+pub mod codec;
+mod cursor;
+pub mod frame;
+pub mod produce;
+pub mod record;
+pub mod share_fetch;
+
+pub use cursor::Malformed;

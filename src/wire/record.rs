@@ -1,0 +1,134 @@
+//! The records inside a batch, after decompression.
+
+use super::cursor::{self, Cursor, Malformed, nullable, put_signed, require};
+
+/// A header's key and value.
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// A key or a value, with the bytes of the batch that follow it.
+#[derive(Debug, Clone, Copy)]
+pub struct Field<'a> {
+    pub onwards: &'a [u8],
+    pub len: usize,
+}
+
+impl<'a> Field<'a> {
+    pub fn bytes(self) -> &'a [u8] {
+        &self.onwards[..self.len]
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Record<'a> {
+    pub timestamp_delta: i64,
+    pub offset_delta: i32,
+    pub key: Option<Field<'a>>,
+    pub value: Option<Field<'a>>,
+    header_bytes: &'a [u8],
+    /// Key, value and headers as they were written.
+    content: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn has_headers(&self) -> bool {
+        !self.header_bytes.is_empty()
+    }
+
+    /// Every header, in order and with repeats.
+    pub fn headers(&self) -> impl Iterator<Item = Header<'a>> {
+        let mut cursor = Cursor::new(self.header_bytes);
+        // They were all read once already, so the only failure is their end.
+        std::iter::from_fn(move || read_header(&mut cursor).ok())
+    }
+
+    pub(super) fn write_renumbered(&self, out: &mut Vec<u8>, offset_delta: i32) {
+        write_content(out, self.timestamp_delta, offset_delta, self.content);
+    }
+}
+
+/// Reads records in place. It holds the batch to its count and each record to its length, because
+/// some consumers trust those and others walk the fields.
+pub struct Records<'a> {
+    cursor: Cursor<'a>,
+    left: i32,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(plain: &'a [u8], count: i32) -> Self {
+        Self { cursor: Cursor::new(plain), left: count }
+    }
+
+    /// The next record, or `None` after the last.
+    #[inline(always)]
+    pub fn read(&mut self) -> Result<Option<Record<'a>>, Malformed> {
+        let cursor = &mut self.cursor;
+        if self.left <= 0 {
+            return require(cursor.rest().is_empty(), "it holds more records than it counts").map(|()| None);
+        }
+        self.left -= 1;
+        let length = cursor.varint()?;
+        let start = cursor.rest();
+        let _attributes = cursor.u8()?;
+        let timestamp_delta = cursor.varlong()?;
+        let offset_delta = cursor.varint()?;
+        let content = cursor.rest();
+        let key = read_field(cursor)?;
+        let value = read_field(cursor)?;
+        let headers = cursor.varint()?;
+        require(headers >= 0, "a header count is negative")?;
+        let header_bytes = cursor.rest();
+        for _ in 0..headers {
+            read_header(cursor)?;
+        }
+        let read_since = |from: &'a [u8]| &from[..from.len() - cursor.rest().len()];
+        require(usize::try_from(length) == Ok(read_since(start).len()), "a record's length disagrees with its fields")?;
+        let (header_bytes, content) = (read_since(header_bytes), read_since(content));
+        Ok(Some(Record { timestamp_delta, offset_delta, key, value, header_bytes, content }))
+    }
+}
+
+#[inline(always)]
+fn read_field<'a>(cursor: &mut Cursor<'a>) -> cursor::Result<Option<Field<'a>>> {
+    let Some(len) = nullable(cursor.varint()?)? else { return Ok(None) };
+    let onwards = cursor.rest();
+    cursor.take(len)?;
+    Ok(Some(Field { onwards, len }))
+}
+
+#[inline]
+fn read_header<'a>(cursor: &mut Cursor<'a>) -> cursor::Result<Header<'a>> {
+    let key = read_field(cursor)?.ok_or(Malformed::Invalid("a header key is null"))?;
+    Ok((key.bytes(), read_field(cursor)?.map(Field::bytes)))
+}
+
+pub(super) fn write(
+    out: &mut Vec<u8>,
+    offset_delta: i32,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: &[Header],
+) {
+    fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+        put_signed(out, field.map_or(-1, |bytes| bytes.len() as i64));
+        out.extend_from_slice(field.unwrap_or_default());
+    }
+    let mut content = Vec::new();
+    put_field(&mut content, key);
+    put_field(&mut content, value);
+    put_signed(&mut content, headers.len() as i64);
+    for &(key, value) in headers {
+        put_field(&mut content, Some(key));
+        put_field(&mut content, value);
+    }
+    write_content(out, 0, offset_delta, &content);
+}
+
+fn write_content(out: &mut Vec<u8>, timestamp_delta: i64, offset_delta: i32, content: &[u8]) {
+    let mut start = vec![0]; // Record attributes are unused.
+    put_signed(&mut start, timestamp_delta);
+    put_signed(&mut start, offset_delta.into());
+    put_signed(out, (start.len() + content.len()) as i64);
+    out.extend_from_slice(&start);
+    out.extend_from_slice(content);
+}

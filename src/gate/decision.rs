@@ -1,0 +1,140 @@
+//! What becomes of one partition's batch.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use uuid::Uuid;
+
+use super::Findings;
+use super::rules::Action;
+use crate::wire::batch::Sequence;
+
+#[derive(Debug)]
+pub struct Decision {
+    pub(super) target: Target,
+    /// `None` without idempotence.
+    pub(super) sequence: Option<Sequence>,
+    pub(super) fate: Fate,
+    /// `None` on a topic that no rule guards.
+    pub guard: Option<Guard>,
+    /// The broker's own answer for the partition, once there is one.
+    pub(super) broker_code: Option<i16>,
+}
+
+#[derive(Debug)]
+pub struct Guard {
+    pub topic: Arc<str>,
+    pub action: Action,
+    pub findings: Findings,
+}
+
+/// A partition, named as its request names it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Target {
+    pub topic: TopicKey,
+    pub partition: i32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum TopicKey {
+    Name(Arc<str>),
+    Id(Uuid),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Forward,
+    /// With acks=0 nobody can be told, so only the bad records are dropped.
+    ForwardOnly(Vec<u8>),
+    /// Refused for good, with this code.
+    Refuse(ResponseError, Why),
+    /// Refused for now, with a code that clients retry.
+    Defer(ResponseError, Why),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Why {
+    #[error("the batch holds invalid records")]
+    Violations,
+    #[error("malformed_batch: the records are null")]
+    NullRecords,
+    #[error("this topic belongs to schemagate")]
+    OwnTopic,
+    #[error("another partition of this request was refused")]
+    Sibling,
+    #[error("schemagate has no verdict on this batch yet, usually because the schema registry did not answer")]
+    NoVerdict,
+    #[error("schemagate could not learn the name of this topic id")]
+    UnknownTopicId,
+    #[error("an earlier batch has to be sent again first")]
+    Behind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Accepted,
+    Rejected,
+    /// Bad, and forwarded.
+    Reported,
+    /// Told to retry.
+    Deferred,
+    /// Forwarded with no verdict.
+    Unchecked,
+}
+
+impl Fate {
+    pub fn is_withheld(&self) -> bool {
+        matches!(self, Self::Refuse(..) | Self::Defer(..))
+    }
+}
+
+impl Decision {
+    pub fn partition(&self) -> i32 {
+        self.target.partition
+    }
+
+    /// Whether the broker raised nothing of its own, such as an unknown topic or a missing ACL.
+    pub fn broker_agreed(&self) -> bool {
+        self.broker_code.is_none_or(|code| if self.fate.is_withheld() { is_answer_to_empty(code) } else { code == 0 })
+    }
+
+    /// Whether records went into the topic, as far as anyone can know.
+    pub fn is_written(&self) -> bool {
+        !self.fate.is_withheld() && self.broker_agreed()
+    }
+
+    /// How many records met each outcome. Records that the broker failed have none yet: they are
+    /// counted when their retry is written.
+    pub fn outcomes(&self) -> impl Iterator<Item = (Outcome, u32)> {
+        let counts = self.guard.as_ref().map(|Guard { findings, .. }| {
+            let written = |records| if self.is_written() { records } else { 0 };
+            let (bad, records) = match self.fate {
+                Fate::Forward => (Outcome::Reported, written(findings.invalid)),
+                Fate::ForwardOnly(_) => (Outcome::Rejected, findings.invalid),
+                Fate::Refuse(..) => (Outcome::Rejected, findings.records()),
+                Fate::Defer(..) => (Outcome::Deferred, findings.records()),
+            };
+            [
+                (Outcome::Accepted, written(findings.valid)),
+                (Outcome::Unchecked, written(findings.undecided)),
+                (bad, records),
+            ]
+        });
+        counts.into_iter().flatten().filter(|&(_, records)| records > 0)
+    }
+
+    /// Whether the violations had their effect, and so will not come back in a retry.
+    pub fn violations_stand(&self) -> bool {
+        self.is_written() || matches!(self.fate, Fate::Refuse(..))
+    }
+}
+
+/// How brokers answer a partition without records, once they have checked the topic and its ACL.
+/// librdkafka's mock cluster gives one of its internal codes, which are below -1.
+fn is_answer_to_empty(code: i16) -> bool {
+    code == ResponseError::InvalidRecord.code()
+        || code == ResponseError::CorruptMessage.code()
+        || code == 0
+        || code < -1
+}

@@ -1,0 +1,229 @@
+//! Which topics are guarded, and how. The config alone decides this, never the registry.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use strum::{EnumString, IntoStaticStr, VariantNames};
+use wildmatch::WildMatch;
+
+use super::Part;
+
+/// The start of the names of the proxy's own topics.
+pub const OWN_TOPIC_PREFIX: &str = "_schemagate.";
+
+/// Topics that frameworks fill with records of their own, which a wildcard is not meant to cover.
+pub const DEFAULT_EXEMPT: &[&str] = &[
+    "_*",
+    // Kafka Streams
+    "*-changelog",
+    "*-repartition",
+    "*-subscription-registration*-topic",
+    "*-subscription-response*-topic",
+    "*-SUBSCRIPTION-REGISTRATION-*-topic",
+    "*-SUBSCRIPTION-RESPONSE-*-topic",
+    // Kafka Connect
+    "*connect-configs",
+    "*connect-offsets",
+    "*connect-status",
+    "connect-cluster-configs",
+    "connect-cluster-offsets",
+    "connect-cluster-status",
+    "*connect_configs",
+    "*connect_offsets",
+    "*connect_statuses",
+    // Debezium
+    "dbhistory.*",
+    "schema-changes.*",
+    "schemahistory.*",
+    "*schema-history*",
+    // MirrorMaker
+    "mm2-*.internal",
+    "*.checkpoints.internal",
+    "heartbeats",
+];
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Action {
+    #[default]
+    Reject,
+    Report,
+    Off,
+}
+
+/// What becomes of a record that the registry gave no verdict on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum OnOutage {
+    #[default]
+    Retry,
+    Pass,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Strategy {
+    #[default]
+    Topic,
+    Record,
+    TopicRecord,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Check {
+    #[default]
+    Payload,
+    /// For encrypted bodies.
+    Id,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Nulls {
+    #[default]
+    Allow,
+    Reject,
+}
+
+/// Whether one refused partition takes the rest of an idempotent producer's request with it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum RefusalScope {
+    /// The whole request for what looks like KafkaJS, which otherwise rewinds the sequences of
+    /// partitions that were written and loses their next batch.
+    #[default]
+    Auto,
+    Partition,
+    Request,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rule {
+    pub pattern: Pattern,
+    pub action: Action,
+    pub on_outage: OnOutage,
+    pub key: Option<PartRule>,
+    pub value: Option<PartRule>,
+}
+
+/// What a key or a value is held to.
+#[derive(Debug, Clone, Default)]
+pub struct PartRule {
+    /// Takes the place of `strategy`.
+    pub subject: Option<String>,
+    pub strategy: Strategy,
+    pub check: Check,
+    pub nulls: Nulls,
+}
+
+impl Rule {
+    /// A rule with the default settings: values are checked, keys are not.
+    pub fn new(pattern: Pattern, action: Action) -> Self {
+        Self { pattern, action, on_outage: OnOutage::default(), key: None, value: Some(PartRule::default()) }
+    }
+}
+
+impl PartRule {
+    /// `None` if the strategy needs a record name and there is none.
+    pub fn subject_for(&self, topic: &str, part: Part, record_name: Option<&str>) -> Option<String> {
+        match (&self.subject, self.strategy) {
+            (Some(subject), _) => Some(subject.clone()),
+            (_, Strategy::Topic) => Some([topic, "-", part.into()].concat()),
+            (_, Strategy::Record) => record_name.map(str::to_owned),
+            (_, Strategy::TopicRecord) => record_name.map(|name| [topic, "-", name].concat()),
+        }
+    }
+}
+
+/// A topic name in which `*` stands for any run of characters.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pattern(WildMatch);
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // A regular expression would silently match nothing, and so guard nothing.
+        if text.is_empty() || !text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-*".contains(letter)) {
+            return Err(format!(
+                "{text:?} can match no topic: use letters, digits, `.`, `_`, `-` and the wildcard `*`"
+            ));
+        }
+        Ok(Self(WildMatch::new(text)))
+    }
+}
+
+impl Pattern {
+    fn exact_name(&self) -> Option<String> {
+        Some(self.0.pattern()).filter(|text| !text.contains('*'))
+    }
+}
+
+#[derive(Debug)]
+pub struct Rules {
+    rules: Vec<Rule>,
+    /// The first rule for each exact name, so that a thousand of them cost no more than one.
+    exact: HashMap<String, usize>,
+    wildcards: Vec<usize>,
+    exempt: Vec<Pattern>,
+    pub refusal_scope: RefusalScope,
+}
+
+impl Rules {
+    /// `exempt` replaces [`DEFAULT_EXEMPT`].
+    pub fn new(rules: Vec<Rule>, exempt: Option<Vec<Pattern>>) -> Self {
+        let (mut exact, mut wildcards) = (HashMap::new(), Vec::new());
+        for (index, rule) in rules.iter().enumerate() {
+            match rule.pattern.exact_name() {
+                Some(name) => drop(exact.entry(name).or_insert(index)),
+                None => wildcards.push(index),
+            }
+        }
+        let exempt =
+            exempt.unwrap_or_else(|| DEFAULT_EXEMPT.iter().map(|text| Pattern(WildMatch::new(text))).collect());
+        Self { rules, exact, wildcards, exempt, refusal_scope: RefusalScope::default() }
+    }
+
+    /// The first rule that covers a topic, unless it is `off`.
+    pub fn guarding(&self, topic: &str) -> Option<&Rule> {
+        let exact = self.exact.get(topic).copied();
+        let wildcard = (self.wildcards.iter().copied())
+            .take_while(|&index| exact.is_none_or(|exact| index < exact))
+            .find(|&index| self.rules[index].pattern.0.matches(topic))
+            .filter(|_| !self.exempt.iter().any(|pattern| pattern.0.matches(topic)));
+        wildcard.or(exact).map(|index| &self.rules[index]).filter(|rule| rule.action != Action::Off)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn action_on(topic: &str, rules: &[(&str, Action)]) -> Option<Action> {
+        let rules = rules.iter().map(|(pattern, action)| Rule::new(pattern.parse().unwrap(), *action)).collect();
+        Rules::new(rules, None).guarding(topic).map(|rule| rule.action)
+    }
+
+    #[test]
+    fn the_first_match_wins() {
+        let rules = [("a.b", Action::Off), ("a.*", Action::Report), ("a.c", Action::Reject), ("*", Action::Reject)];
+        assert_eq!(action_on("a.b", &rules), None);
+        assert_eq!(action_on("a.c", &rules), Some(Action::Report));
+        assert_eq!(action_on("axc", &rules), Some(Action::Reject));
+        assert_eq!(action_on("axc", &rules[..3]), None);
+    }
+
+    #[test]
+    fn an_exempt_topic_is_guarded_only_by_name() {
+        let rules = [("*", Action::Reject), ("app-store-changelog", Action::Report)];
+        for topic in ["__debezium-heartbeat.shop", "schema-changes.shop", "connect-offsets", "mm2-offsets.eu.internal"]
+        {
+            assert_eq!(action_on(topic, &rules), None, "{topic}");
+        }
+        for topic in ["shop.public.orders", "connection-status", "devices.heartbeats"] {
+            assert_eq!(action_on(topic, &rules), Some(Action::Reject), "{topic}");
+        }
+        assert_eq!(action_on("app-store-changelog", &rules), Some(Action::Report));
+    }
+}

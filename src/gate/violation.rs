@@ -1,0 +1,120 @@
+//! Why a record or a batch is bad, and the words for it.
+
+use std::fmt;
+
+use strum::IntoStaticStr;
+
+use crate::schema::framing::{SchemaId, Unframed};
+use crate::schema::{Fault, SchemaError};
+use crate::wire::Malformed;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Part {
+    Key,
+    Value,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    NoSchemaId,
+    UnknownSchemaId,
+    WrongSubject,
+    VersionNotAllowed,
+    InvalidPayload,
+    NullNotAllowed,
+    MalformedBatch,
+    TooLarge,
+    UnusableSchema,
+}
+
+/// It displays without anything from the payload, so it is safe to log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Violation {
+    pub part: Part,
+    pub subject: Option<String>,
+    pub version: Option<i32>,
+    pub id: Option<SchemaId>,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("{0}")]
+    Unframed(Unframed),
+    #[error("the registry has no schema with this id")]
+    UnknownId,
+    #[error("the id is not a version of this subject")]
+    NotInSubject,
+    #[error("the schema has no record name to derive a subject from")]
+    Unnamed,
+    #[error("this version was deleted")]
+    Deleted,
+    #[error("the proxy cannot load this schema: {0}")]
+    Unusable(SchemaError),
+    #[error("null is not allowed")]
+    Null,
+    #[error("{}", .0.flaw)]
+    Payload(Fault),
+    #[error("the batch names more than {0} schema ids")]
+    TooManyIds(usize),
+    #[error("the batch cannot be read: {0}")]
+    Malformed(Malformed),
+    #[error("the batch's CRC is wrong")]
+    WrongCrc,
+    #[error("the batch decompresses to more than {0} bytes")]
+    InflatesPast(usize),
+}
+
+impl Cause {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Unframed(_) => Reason::NoSchemaId,
+            Self::UnknownId => Reason::UnknownSchemaId,
+            Self::NotInSubject | Self::Unnamed => Reason::WrongSubject,
+            Self::Deleted => Reason::VersionNotAllowed,
+            Self::Unusable(_) => Reason::UnusableSchema,
+            Self::Null => Reason::NullNotAllowed,
+            Self::Payload(fault) if !fault.flaw.is_limit() => Reason::InvalidPayload,
+            Self::Payload(_) | Self::TooManyIds(_) | Self::InflatesPast(_) => Reason::TooLarge,
+            Self::Malformed(_) | Self::WrongCrc => Reason::MalformedBatch,
+        }
+    }
+}
+
+impl Violation {
+    /// A fault of the batch as a whole.
+    pub fn of_batch(cause: Cause) -> Self {
+        Self { part: Part::Value, subject: None, version: None, id: None, cause }
+    }
+
+    /// The message for the producer, which may see its own map keys.
+    pub fn for_producer(&self) -> String {
+        fmt::from_fn(|f| self.write(f, true)).to_string()
+    }
+
+    fn write(&self, f: &mut fmt::Formatter, show_keys: bool) -> fmt::Result {
+        write!(f, "{}: ", self.cause.reason())?;
+        let version = self.version.map(|version| format!(" v{version}")).unwrap_or_default();
+        match (&self.subject, self.id) {
+            (Some(subject), Some(id)) => write!(f, "{}{version} (id {id}): ", subject.escape_debug())?,
+            (Some(subject), None) => write!(f, "{}: ", subject.escape_debug())?,
+            (None, Some(id)) => write!(f, "id {id}: ")?,
+            (None, None) => {}
+        }
+        match &self.cause {
+            Cause::Payload(Fault { path, .. }) if path.is_empty() => {}
+            Cause::Payload(Fault { path, .. }) if show_keys => write!(f, "{}: ", path.with_keys())?,
+            Cause::Payload(Fault { path, .. }) => write!(f, "{path}: ")?,
+            _ => {}
+        }
+        write!(f, "{}", self.cause)
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.write(f, false)
+    }
+}

@@ -11,7 +11,7 @@ pub mod rules;
 mod streams;
 mod violation;
 
-pub use decision::{Decision, Outcome};
+pub use decision::{Decision, Guard, Outcome};
 pub use inspect::{Effort, Findings};
 pub use plan::{Attempt, Need, Plan, Stake, Wanted};
 pub use registration::{Knowledge, Lookup, Registration, SubjectVersion};

@@ -3,6 +3,7 @@
 //! A refused partition is forwarded with its records emptied, so the broker still authenticates,
 //! authorises, throttles and orders the request, and writes its other partitions.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -14,6 +15,7 @@ use super::judge::Judge;
 use super::rules::{Action, OWN_TOPIC_PREFIX, OnOutage, RefusalScope, Rule, Rules};
 use super::{Cause, Findings, Knowledge, Streams};
 use crate::schema::framing::SchemaId;
+use crate::wire::api::Upstream;
 use crate::wire::batch::Batch;
 use crate::wire::produce::{Entry, ProduceRequest, Spliced, TopicRef};
 
@@ -226,15 +228,15 @@ impl Plan {
         self.decisions.len() + listed.sum::<usize>()
     }
 
-    /// What goes to the broker in place of `request`, if anything.
-    pub fn apply<'a>(&'a self, request: &'a ProduceRequest) -> Option<Spliced<'a>> {
-        request.with_records(self.decisions.iter().zip(&request.entries).map(
-            |(decision, entry)| match &decision.fate {
-                Fate::Forward => entry.records,
-                Fate::ForwardOnly(survivors) => Some(&survivors[..]),
+    /// What goes to the broker in place of `request`, if anything. It takes the rebuilt batches along.
+    pub fn apply<'a>(&mut self, request: &ProduceRequest<'a>, upstream: Upstream) -> Option<Spliced<'a>> {
+        request.with_records(self.decisions.iter_mut().zip(&request.entries).map(|(decision, entry)| {
+            match &mut decision.fate {
+                Fate::Forward => entry.records.map(Cow::from),
+                Fate::ForwardOnly(survivors) => Some(std::mem::take(survivors).into()),
                 // With acks=0, the broker's error for an empty partition would close the connection.
-                Fate::Refuse(..) | Fate::Defer(..) => request.expects_reply().then_some(&[][..]),
-            },
-        ))
+                Fate::Refuse(..) | Fate::Defer(..) => request.expects_reply().then(|| upstream.no_records().into()),
+            }
+        }))
     }
 }

@@ -52,13 +52,12 @@ impl Streams {
     #[must_use]
     pub fn note_request(&mut self, decisions: &[Decision]) -> bool {
         for Decision { target, sequence, fate, .. } in decisions {
-            match (sequence, fate) {
-                (Some(sequence), Fate::Defer(code, _)) => {
-                    drop(self.held.insert(stream(target, *sequence), (sequence.base, *code)))
-                }
+            let Some(sequence) = *sequence else { continue };
+            if let Fate::Defer(code, _) = fate {
+                self.held.insert(stream(target, sequence), (sequence.base, *code));
+            } else if !self.held.is_empty() {
                 // A final refusal holds nothing back: that would stall Java and hang librdkafka.
-                (Some(sequence), _) if !self.held.is_empty() => drop(self.held.remove(&stream(target, *sequence))),
-                _ => {}
+                self.held.remove(&stream(target, sequence));
             }
         }
         self.held.len() <= STREAMS_MAX

@@ -8,6 +8,7 @@ use super::rules::*;
 use super::*;
 use crate::schema::framing::{SchemaId, prefixed};
 use crate::schema::{Definition, Format};
+use crate::wire::api::Upstream;
 use crate::wire::batch::{Batch, BatchBuilder, Sequence};
 use crate::wire::codec::{Codec, Inflater};
 use crate::wire::produce::{ProduceRequest, tests::encoded};
@@ -88,8 +89,12 @@ impl Rig {
         let mut plan = attempt.plan(&request, Effort::new(&mut Inflater::new(10_000), 2, true))?;
         assert!(self.streams.note_request(&plan.decisions));
 
-        let sent: Vec<u8> =
-            plan.apply(&request).iter().flat_map(|frame| frame.slices()).flat_map(|slice| slice.to_vec()).collect();
+        let sent: Vec<u8> = plan
+            .apply(&request, Upstream::Kafka)
+            .iter()
+            .flat_map(|frame| frame.slices())
+            .flat_map(|slice| slice.to_vec())
+            .collect();
         assert_eq!(plan.is_untouched(), sent == frame);
         let arrived = ProduceRequest::parse(&sent, self.version).map(|request| request.entries).unwrap_or_default();
         let forwarded: Vec<_> = arrived.iter().map(|entry| entry.records.unwrap().to_vec()).collect();

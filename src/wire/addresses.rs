@@ -2,6 +2,8 @@
 //! the proxy for good.
 
 use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
 
 use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{
@@ -24,6 +26,27 @@ impl fmt::Display for Address {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = text
+            .trim()
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some(Self { host: parse_host(host).ok()?, port: port.parse().ok()? }));
+        parsed.ok_or_else(|| format!("{text:?} is not a host and a port, such as \"127.0.0.1:9092\""))
+    }
+}
+
+/// A host name or an IP address, without the brackets of IPv6.
+pub fn parse_host(text: &str) -> Result<String, String> {
+    let host = text.trim_start_matches('[').trim_end_matches(']');
+    let is_name =
+        !host.is_empty() && host.chars().all(|letter| letter.is_ascii_alphanumeric() || ".-_".contains(letter));
+    let is_host = is_name || host.parse::<Ipv6Addr>().is_ok();
+    is_host.then(|| host.to_owned()).ok_or_else(|| format!("{text:?} is not a host name; leave out any port or scheme"))
 }
 
 pub trait AddressBook {

@@ -33,6 +33,12 @@ impl Upstream {
         })
     }
 
+    /// What stands in for a partition's records when they are withheld. A broker never answers null,
+    /// and the mock crashes on zero bytes.
+    pub fn no_records(self) -> &'static [u8] {
+        if self == Self::Mock { &[0] } else { &[] }
+    }
+
     /// Unlike a real broker, the mock answers a Produce with acks=0.
     pub fn answers_acks_0(self) -> bool {
         self == Self::Mock

@@ -3,6 +3,7 @@
 //! `kafka-protocol` is not used here: it reserves memory by the counts that a client claims, and a
 //! changed request would have to copy every batch.
 
+use std::borrow::Cow;
 use std::io::IoSlice;
 
 use bytes::BufMut;
@@ -82,18 +83,18 @@ impl<'a> ProduceRequest<'a> {
 
     /// The request with other records: one item per entry, `None` to leave the entry out. Returns
     /// `None` if no entry is left.
-    pub fn with_records<'b>(&self, records: impl IntoIterator<Item = Option<&'b [u8]>>) -> Option<Spliced<'b>> {
-        let kept: Vec<_> =
-            self.entries.iter().zip(records).filter_map(|(entry, records)| Some((entry, records?))).collect();
-        let topics = || kept.chunk_by(|(a, _), (b, _)| a.topic == b.topic);
+    pub fn with_records<'b>(&self, records: impl IntoIterator<Item = Option<Cow<'b, [u8]>>>) -> Option<Spliced<'b>> {
+        let (entries, batches): (Vec<_>, Vec<_>) =
+            self.entries.iter().zip(records).filter_map(|(entry, batch)| Some((entry, batch?))).unzip();
+        let topics = || entries.chunk_by(|a, b| a.topic == b.topic);
         let flexible = self.version >= 9;
         let no_tags = &[0][..usize::from(flexible)];
 
         let mut glue = self.preamble.to_vec();
-        let mut batches = Vec::with_capacity(kept.len());
+        let mut places = Vec::with_capacity(batches.len());
         cursor::put_length(&mut glue, topics().count(), flexible);
         for partitions in topics() {
-            match partitions[0].0.topic {
+            match partitions[0].topic {
                 TopicRef::Id(id) => glue.put_slice(id.as_bytes()),
                 TopicRef::Name(name) => {
                     if flexible {
@@ -105,18 +106,18 @@ impl<'a> ProduceRequest<'a> {
                 }
             }
             cursor::put_length(&mut glue, partitions.len(), flexible);
-            for &(entry, records) in partitions {
+            for entry in partitions {
                 glue.put_i32(entry.partition);
-                cursor::put_length(&mut glue, records.len(), flexible);
-                batches.push((glue.len(), records));
+                cursor::put_length(&mut glue, batches[places.len()].len(), flexible);
+                places.push(glue.len());
                 glue.put_slice(no_tags);
             }
             glue.put_slice(no_tags);
         }
         glue.put_slice(no_tags);
-        let frame_bytes = glue.len() + batches.iter().map(|(_, batch)| batch.len()).sum::<usize>();
+        let frame_bytes = glue.len() + batches.iter().map(|batch| batch.len()).sum::<usize>();
         frame::set_size(&mut glue, frame_bytes);
-        (!kept.is_empty()).then_some(Spliced { glue, batches })
+        (!entries.is_empty()).then_some(Spliced { glue, batches, places })
     }
 }
 
@@ -132,15 +133,16 @@ fn has_repeats(entries: &[Entry]) -> bool {
 /// A frame made of new bytes around borrowed batches.
 pub struct Spliced<'a> {
     glue: Vec<u8>,
-    /// Each batch, with the position in `glue` where it goes.
-    batches: Vec<(usize, &'a [u8])>,
+    batches: Vec<Cow<'a, [u8]>>,
+    /// Where in `glue` each batch goes.
+    places: Vec<usize>,
 }
 
 impl Spliced<'_> {
     pub fn slices(&self) -> Vec<IoSlice<'_>> {
         let mut slices = Vec::with_capacity(2 * self.batches.len() + 1);
         let mut written = 0;
-        for &(position, batch) in &self.batches {
+        for (&position, batch) in self.places.iter().zip(&self.batches) {
             slices.extend([IoSlice::new(&self.glue[written..position]), IoSlice::new(batch)]);
             written = position;
         }
@@ -183,10 +185,14 @@ pub(crate) mod tests {
                 &[("a", 0, Some(long)), ("a", 1, None), ("bb", 0, Some(b"x")), ("a", 2, Some(b"y"))],
             );
             let request = ProduceRequest::parse(&frame, version).unwrap();
-            let changed = request.with_records([request.entries[0].records, Some(&[]), None, Some(b"z")]).unwrap();
+            let changed = request
+                .with_records(
+                    [request.entries[0].records, Some(&[]), None, Some(b"z")].map(|batch| batch.map(Cow::from)),
+                )
+                .unwrap();
             let bytes: Vec<u8> = changed.slices().iter().flat_map(|slice| slice.to_vec()).collect();
             assert_eq!(bytes, encoded(version, -1, &[("a", 0, Some(long)), ("a", 1, Some(&[])), ("a", 2, Some(b"z"))]));
-            assert!(request.with_records([None; 4]).is_none());
+            assert!(request.with_records(vec![None; 4]).is_none());
         }
     }
 

@@ -1,0 +1,232 @@
+//! The part of Confluent's REST API that serializers and deserializers call.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use axum_extra::headers::authorization::Basic;
+use axum_extra::headers::{Authorization, HeaderMapExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+
+use super::entry::Content;
+use super::state::{LATEST, StoredSchema, Version};
+use super::{Builtin, Refusal};
+use crate::registry::{Credentials, Source};
+use crate::schema::framing::SchemaId;
+use crate::schema::{Definition, Format, SCHEMA_BYTES_MAX, SchemaError};
+
+const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+const LEVEL: &str = "NONE";
+
+type Registry = State<Arc<Builtin>>;
+type Reply<T> = Result<Json<T>, Refusal>;
+type Sent<T> = Result<Json<T>, JsonRejection>;
+
+/// With `writer`, only those credentials may write.
+pub fn router(registry: Arc<Builtin>, writer: Option<Credentials>) -> Router {
+    let writes = Router::new()
+        .route("/subjects/{subject}/versions", post(register))
+        .route("/config", put(set_level))
+        .route("/config/{subject}", put(set_level))
+        .route_layer(middleware::from_fn_with_state(Arc::new(writer), authorize));
+    let constant = |value: Value| get(async || Json(value));
+    Router::new()
+        .route("/", constant(json!({})))
+        .route("/schemas/types", constant(json!([Format::Avro])))
+        .route("/contexts", constant(json!(["."])))
+        .route("/mode", constant(json!({"mode": "READWRITE"})))
+        .route("/associations/resources/{namespace}/{topic}", constant(json!([])))
+        .route("/config", constant(json!({"compatibilityLevel": LEVEL})))
+        .route("/config/{subject}", get(subject_level))
+        .route("/subjects", get(subjects))
+        .route("/subjects/{subject}", post(find))
+        .route("/subjects/{subject}/versions", get(version_numbers))
+        .route("/subjects/{subject}/versions/{version}", get(version))
+        .route("/subjects/{subject}/versions/{version}/schema", get(version_text))
+        .route("/schemas/ids/{id}", get(schema))
+        .route("/schemas/ids/{id}/schema", get(schema_text))
+        .route("/schemas/ids/{id}/versions", get(schema_versions))
+        .route("/schemas/ids/{id}/subjects", get(schema_subjects))
+        .route("/schemas/guids/{guid}", get(schema_by_guid))
+        .merge(writes)
+        .fallback(async || failure(404, "No such route."))
+        .method_not_allowed_fallback(async || failure(405, "This registry does not support that method here."))
+        .layer(DefaultBodyLimit::max(2 * SCHEMA_BYTES_MAX))
+        .layer(middleware::map_response(label))
+        .with_state(registry)
+}
+
+/// The query parameters that have an effect. Clients send others.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Options {
+    format: String,
+    subject_prefix: String,
+    default_to_global: String,
+}
+
+async fn register(State(registry): Registry, Path(subject): Path<String>, sent: Sent<Content>) -> Reply<Version> {
+    registry.register(&subject, sent?.0).await.map(Json)
+}
+
+async fn find(State(registry): Registry, Path(subject): Path<String>, sent: Sent<Content>) -> Reply<Version> {
+    registry.find(&subject, sent?.0).await.map(Json)
+}
+
+async fn subjects(State(registry): Registry, Query(options): Query<Options>) -> Reply<Vec<Arc<str>>> {
+    registry.log.catch_up().await?;
+    let prefix = options.subject_prefix.trim_start_matches(":*:");
+    Ok(Json(registry.log.state().subjects().filter(|subject| subject.starts_with(prefix)).cloned().collect()))
+}
+
+async fn version_numbers(State(registry): Registry, Path(subject): Path<String>) -> Reply<Vec<i32>> {
+    registry.log.catch_up().await?;
+    Ok(Json(registry.log.state().versions(&subject)?.iter().map(|version| version.version).collect()))
+}
+
+async fn version(
+    State(registry): Registry,
+    Path((subject, version)): Path<(String, String)>,
+    Query(options): Query<Options>,
+) -> Reply<Version> {
+    let number = if version == "latest" { Some(LATEST) } else { version.parse().ok() };
+    let number = number.filter(|&number| number >= 1 || number == LATEST).ok_or(Refusal::InvalidVersion(version))?;
+    if number == LATEST || registry.log.state().version(&subject, number).is_err() {
+        registry.log.catch_up().await?;
+    }
+    let found = registry.log.state().version(&subject, number)?;
+    Ok(Json(Version { schema: formatted(&registry, found.schema, &options).await?, ..found }))
+}
+
+async fn version_text(
+    registry: Registry,
+    path: Path<(String, String)>,
+    options: Query<Options>,
+) -> Result<String, Refusal> {
+    Ok(version(registry, path, options).await?.schema.content.document.schema.clone())
+}
+
+async fn schema(
+    State(registry): Registry,
+    Path(id): Path<String>,
+    Query(options): Query<Options>,
+) -> Reply<StoredSchema> {
+    let id = schema_id(&id)?;
+    let found = registry.log.stored(|state| state.schema(id)).await?.ok_or(Refusal::NoSchema)?;
+    formatted(&registry, found, &options).await.map(Json)
+}
+
+async fn schema_text(registry: Registry, id: Path<String>, options: Query<Options>) -> Result<String, Refusal> {
+    Ok(schema(registry, id, options).await?.content.document.schema.clone())
+}
+
+async fn schema_by_guid(
+    State(registry): Registry,
+    Path(guid): Path<String>,
+    Query(options): Query<Options>,
+) -> Reply<StoredSchema> {
+    let guid = guid.parse().map_err(|_| Refusal::NoSchema)?;
+    let found = registry.log.stored(|state| state.schema_by_guid(guid)).await?.ok_or(Refusal::NoSchema)?;
+    formatted(&registry, found, &options).await.map(Json)
+}
+
+async fn schema_versions(State(registry): Registry, Path(id): Path<String>) -> Reply<Vec<Value>> {
+    let uses = registry.versions(schema_id(&id)?, false).await?.ok_or(Refusal::NoSchema)?;
+    Ok(Json(uses.iter().map(|(subject, version)| json!({"subject": subject, "version": version})).collect()))
+}
+
+async fn schema_subjects(State(registry): Registry, Path(id): Path<String>) -> Reply<Vec<Arc<str>>> {
+    let uses = registry.versions(schema_id(&id)?, false).await?.ok_or(Refusal::NoSchema)?;
+    Ok(Json(uses.into_iter().map(|(subject, _)| subject).collect()))
+}
+
+async fn subject_level(Path(subject): Path<String>, Query(options): Query<Options>) -> Reply<Value> {
+    let inherits = options.default_to_global.eq_ignore_ascii_case("true");
+    inherits.then(|| Json(json!({"compatibilityLevel": LEVEL}))).ok_or(Refusal::NoSubjectConfig(subject))
+}
+
+/// Agreeing to another level would promise a check that is not made.
+async fn set_level(sent: Sent<Value>) -> Reply<Value> {
+    let is_kept = sent?.0["compatibility"].as_str().is_some_and(|level| level.eq_ignore_ascii_case(LEVEL));
+    is_kept.then(|| Json(json!({"compatibility": LEVEL}))).ok_or(Refusal::InvalidLevel)
+}
+
+fn schema_id(text: &str) -> Result<SchemaId, Refusal> {
+    text.parse().map(SchemaId).map_err(|_| Refusal::NoSchema)
+}
+
+async fn formatted(registry: &Builtin, mut schema: StoredSchema, options: &Options) -> Result<StoredSchema, Refusal> {
+    if options.format == "resolved" {
+        let inlined = registry.print(&schema.content.document, Definition::inlined_text).await?;
+        Arc::make_mut(&mut schema.content).document.schema = inlined;
+    }
+    Ok(schema)
+}
+
+async fn authorize(
+    State(writer): State<Arc<Option<Credentials>>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    if let Some(Credentials { username, password }) = &*writer {
+        let given = request.headers().typed_get::<Authorization<Basic>>().ok_or(Refusal::Unauthorized)?;
+        let equal = |given: &str, expected: &str| given.as_bytes().ct_eq(expected.as_bytes());
+        if !bool::from(equal(given.username(), username) & equal(given.password(), password)) {
+            return Err(Refusal::Unauthorized);
+        }
+    }
+    Ok(next.run(request).await)
+}
+
+async fn label(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="schemagate""#));
+    }
+    response
+}
+
+impl From<JsonRejection> for Refusal {
+    fn from(rejection: JsonRejection) -> Self {
+        match rejection.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => Self::TooLarge,
+            _ => Self::InvalidSchema(SchemaError(rejection.body_text())),
+        }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let code = match self {
+            Self::Unauthorized => 40101,
+            Self::NoSubject(_) => 40401,
+            Self::NoVersion(_) => 40402,
+            Self::NoSchema => 40403,
+            Self::NoSubjectConfig(_) => 40408,
+            Self::InvalidSchema(_) => 42201,
+            Self::InvalidVersion(_) => 42202,
+            Self::InvalidLevel => 42203,
+            Self::Full => 42205,
+            Self::InvalidSubject => 42208,
+            Self::TooLarge => 42209,
+            Self::Store(_) => 50001,
+        };
+        failure(code, &self.to_string())
+    }
+}
+
+/// The HTTP status is the first three digits of Confluent's code.
+fn failure(code: u16, message: &str) -> Response {
+    let status =
+        StatusCode::from_u16(if code < 1000 { code } else { code / 100 }).expect("every code starts with a status");
+    (status, Json(json!({"error_code": code, "message": message}))).into_response()
+}

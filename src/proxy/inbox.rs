@@ -1,0 +1,170 @@
+//! The bytes that were read from one peer and are not dealt with yet. While there are none, it holds
+//! no buffer.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::hangup::Hangup;
+use super::memory::{Buffer, Direction, Memory};
+use crate::kafka::Reader;
+
+/// A frame that has begun must bring [`PROGRESS_BYTES`], or its end, in this time,
+const PROGRESS_TIME_MAX: Duration = Duration::from_secs(30);
+/// and in this time while others wait for the memory that it holds.
+const PROGRESS_TIME_WHEN_WANTED: Duration = Duration::from_secs(2);
+const PROGRESS_BYTES: usize = 128 << 10;
+
+pub struct Inbox<'m> {
+    reader: Reader,
+    memory: &'m Memory,
+    direction: Direction,
+    buffer: Option<Buffer<'m>>,
+    /// Where the unconsumed bytes start in `buffer`.
+    start: usize,
+}
+
+impl<'m> Inbox<'m> {
+    pub fn new(reader: Reader, memory: &'m Memory, direction: Direction) -> Self {
+        Self { reader, memory, direction, buffer: None, start: 0 }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.buffer.as_ref().map_or(&[], |buffer| &buffer[self.start..])
+    }
+
+    pub fn consume(&mut self, len: usize) {
+        self.start += len;
+        if self.bytes().is_empty() {
+            (self.buffer, self.start) = (None, 0);
+        }
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.buffer.as_ref().is_some_and(Buffer::is_wanted)
+    }
+
+    /// Waits, for as long as it takes, until there are any bytes. It can be cancelled.
+    pub async fn wait(&mut self) -> Result<(), Hangup> {
+        if self.buffer.is_none() {
+            self.read().await?;
+        }
+        Ok(())
+    }
+
+    /// Reads until there are `len` bytes.
+    pub async fn fill(&mut self, len: usize) -> Result<(), Hangup> {
+        self.wait().await?;
+        if self.bytes().len() < len {
+            // Boxed, so that idle connections do not carry its timers.
+            Box::pin(self.finish(len)).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self, len: usize) -> Result<(), Hangup> {
+        let (mut progress_at, mut progress_len) = (Instant::now(), self.bytes().len());
+        let mut check_at = progress_at + PROGRESS_TIME_WHEN_WANTED;
+        while self.bytes().len() < len {
+            let was_grown = self.make_room(len).await;
+            if was_grown || self.bytes().len() >= progress_len + PROGRESS_BYTES {
+                (progress_at, progress_len) = (Instant::now(), self.bytes().len());
+                check_at = progress_at + PROGRESS_TIME_WHEN_WANTED;
+            }
+            match timeout_at(check_at, self.read()).await {
+                Ok(read) => read?,
+                Err(_) if self.is_wanted() || check_at >= progress_at + PROGRESS_TIME_MAX => {
+                    return Err(Hangup::Stalled);
+                }
+                Err(_) => check_at += PROGRESS_TIME_WHEN_WANTED / 4,
+            }
+        }
+        Ok(())
+    }
+
+    /// A frame gets a buffer of its own only once it has filled the one it is in, so a size that is
+    /// merely claimed reserves nothing. Returns whether it got one.
+    async fn make_room(&mut self, len: usize) -> bool {
+        let Some(buffer) = &mut self.buffer else { return false };
+        buffer.drain(..std::mem::take(&mut self.start));
+        if buffer.len() < buffer.capacity() {
+            return false;
+        }
+        let mut whole = self.memory.frame_buffer(self.direction, len).await;
+        whole.extend_from_slice(buffer);
+        *buffer = whole;
+        true
+    }
+
+    async fn read(&mut self) -> io::Result<()> {
+        poll_fn(|context| {
+            let buffer = self.buffer.get_or_insert_with(|| self.memory.read_buffer());
+            let read = pin!(self.reader.read_buf(&mut **buffer)).poll(context);
+            if buffer.is_empty() {
+                self.buffer = None;
+            }
+            Poll::Ready(if ready!(read)? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+    use crate::proxy::MemoryLimits;
+
+    const MIB: usize = 1 << 20;
+
+    /// Reads a frame of `len` bytes from a peer that sends `sent` and stalls. Returns whether it
+    /// was read whole, and when that was settled.
+    async fn read_frame(memory: &Memory, len: usize, sent: usize) -> (bool, u64) {
+        let (start, (mut peer, reader)) = (Instant::now(), tokio::io::duplex(MIB));
+        let mut inbox = Inbox::new(Box::new(reader), memory, Direction::Requests);
+        let stall = async {
+            peer.write_all(&vec![1; sent]).await.unwrap();
+            std::future::pending().await
+        };
+        tokio::select! {
+            filled = inbox.fill(len) => (filled.is_ok(), start.elapsed().as_secs()),
+            never = stall => never,
+        }
+    }
+
+    fn memory() -> Memory {
+        Memory::new(MemoryLimits::within(MemoryLimits::DEFAULT_TOTAL_BYTES))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_frame_is_given_up() {
+        assert_eq!(read_frame(&memory(), 1000, 999).await, (false, 30));
+    }
+
+    async fn read_whole_frame_later(memory: &Memory, len: usize) -> (bool, u64) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        read_frame(memory, len, len).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn half_sent_frames_hold_up_no_ordinary_one() {
+        let memory = memory();
+        let claims = (0..200).map(|index| read_frame(&memory, 100 * MIB, if index < 10 { MIB } else { 100 }));
+        let (_, ordinary) = tokio::join!(futures_util::future::join_all(claims), read_whole_frame_later(&memory, MIB));
+        assert_eq!(ordinary, (true, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_frame_yields_its_memory_to_one_that_waits() {
+        let memory = memory();
+        let (stalled, waiting) =
+            tokio::join!(read_frame(&memory, 100 * MIB, MIB), read_whole_frame_later(&memory, 20 * MIB));
+        assert_eq!([stalled, waiting], [(false, 2), (true, 1)]);
+    }
+}

@@ -4,6 +4,10 @@
 //! A module uses only those below it in this list, and from `gate` down none does I/O or reads a
 //! clock. `docs/architecture.md` follows a record through them.
 
+pub mod cli;
+
+pub mod config;
+
 pub mod proxy;
 
 pub mod admin;

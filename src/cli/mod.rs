@@ -1,0 +1,89 @@
+//! The commands. They wire the other modules together.
+
+#[cfg(feature = "demo")]
+mod demo;
+mod run;
+mod service;
+
+use std::io::{IsTerminal, stderr};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+/// For the 1,000 levels that a schema or a payload may nest. Only what is used becomes resident.
+const STACK_BYTES: usize = 8 << 20;
+const COULD_NOT_RUN: u8 = 2;
+
+/// A Kafka proxy that checks every produced record against its registered schema
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// [default: text on a terminal, json elsewhere]
+    #[arg(long, global = true, env = "SCHEMAGATE_LOG_FORMAT", ignore_case = true, help_heading = "Logging")]
+    log_format: Option<LogFormat>,
+    /// off, error, warn or info [default: info; error in the demo]
+    #[arg(long, global = true, env = "SCHEMAGATE_LOG_LEVEL", value_name = "LEVEL", help_heading = "Logging")]
+    log_level: Option<LevelFilter>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try it out, with no Kafka, Java or Docker
+    #[cfg(feature = "demo")]
+    Demo(demo::Args),
+    /// Run the proxy, from a config file or from flags
+    Run(run::Args),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, log_format, log_level } = Cli::parse();
+    let usual_level = if matches!(command, Command::Run(_)) { LevelFilter::INFO } else { LevelFilter::ERROR };
+    start_logging(log_format, log_level.unwrap_or(usual_level));
+    match execute(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(COULD_NOT_RUN)
+        }
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let ended = runtime.block_on(async {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let work = async {
+            match command {
+                #[cfg(feature = "demo")]
+                Command::Demo(args) => demo::run(args).await,
+                Command::Run(args) => run::run(args).await,
+            }
+        };
+        tokio::select! {
+            ended = work => ended,
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    ended
+}
+
+fn start_logging(format: Option<LogFormat>, level: LevelFilter) {
+    let on_terminal = stderr().is_terminal();
+    let logs = tracing_subscriber::fmt().with_writer(stderr).with_max_level(level).with_target(false);
+    match format.unwrap_or(if on_terminal { LogFormat::Text } else { LogFormat::Json }) {
+        LogFormat::Text => logs.with_ansi(on_terminal).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+}

@@ -1,0 +1,98 @@
+use super::*;
+use crate::gate::rules::{Action, Nulls};
+use crate::proxy::MemoryLimits;
+
+const SMALLEST: &str = "\
+kafka:
+  bootstrap: [kafka:9092]
+registry:
+  url: http://registry:8081
+topics:
+  - match: orders
+";
+
+fn with(more: &str) -> Result<Config, String> {
+    Config::parse(&format!("{SMALLEST}{more}"))
+}
+
+#[test]
+fn the_defaults_are_on_loopback_and_reject() {
+    let config = with("listen:\nlimits:\n").unwrap();
+    assert_eq!(
+        (config.proxy.listen.address.to_string(), config.admin.to_string()),
+        ("127.0.0.1:19092".into(), "127.0.0.1:9464".into())
+    );
+    assert_eq!(
+        config.proxy.limits,
+        MemoryLimits { total_bytes: 256 << 20, frame_bytes: 100 << 20, batch_bytes: 128 << 20 }
+    );
+    let rule = config.proxy.rules.guarding("orders").unwrap();
+    assert!(rule.action == Action::Reject && rule.key.is_none() && rule.value.is_some());
+}
+
+#[test]
+fn usual_spellings_are_read() {
+    let config =
+        with("    action: Report\n    key: { nulls: reject }\n    value: off\nlimits: { memory: 64 MiB }").unwrap();
+    let rule = config.proxy.rules.guarding("orders").unwrap();
+    assert!(rule.action == Action::Report && rule.key.as_ref().unwrap().nulls == Nulls::Reject && rule.value.is_none());
+    assert_eq!(config.proxy.limits.frame_bytes, 25 << 20);
+
+    let commas = Config::parse(&SMALLEST.replace("[kafka:9092]", "a:1, [::1]:2").replace('\n', "\r\n")).unwrap();
+    assert_eq!(commas.bootstrap.iter().map(ToString::to_string).collect::<Vec<_>>(), ["a:1", "[::1]:2"]);
+}
+
+#[test]
+fn an_error_has_its_line_and_a_suggestion() {
+    for (more, start, end) in [
+        ("    acton: report", "line 7: topics[0]: unknown field `acton`", "did you mean `action`?"),
+        ("    action: rejected", "line 7: topics[0].action: unknown value `rejected`", "did you mean `reject`?"),
+        ("    value:\n      Strategy: record", "line 8: topics[0].value: unknown field", "did you mean `strategy`?"),
+        ("  - match: ^orders$", "line 7: topics[1].match", "the wildcard `*`"),
+        ("  - match: *", "line 7: ", "needs quotes"),
+        ("  - orders", "line 7: topics[1]", "a rule such as `- match: orders`"),
+        ("listen:\n\taddress: a:1", "line 8: ", "not tabs"),
+        (
+            "  - match: a\n    key:\n      strategy: record\n      subject: s",
+            "line 10: topics[1].key.subject",
+            "remove one of them",
+        ),
+        ("listen:\n  address: 0.0.0.0:9092", "line 8: listen.advertise: it is required", "reach this host by"),
+        ("listen:\n  advertise: lb:9092", "line 8: listen.advertise", "leave out any port or scheme"),
+        (
+            "listen:\n  brokers:\n    1: { port: 9 }\n    2: { port: 9 }",
+            "line 10: listen.brokers.2.port",
+            "choose another",
+        ),
+        ("admin: { address: 9464 }", "line 7: admin.address", r#"such as "127.0.0.1:9092""#),
+        ("limits:\n  frame: 1GiB", "line 8: limits.memory", "or lower them"),
+        ("limits:\n  memory: ${SCHEMAGATE_UNSET}", "line 8: limits.memory", r#""SCHEMAGATE_UNSET" is not set"#),
+    ] {
+        let error = with(more).err().unwrap();
+        assert!(error.starts_with(start) && error.ends_with(end), "{error}");
+    }
+}
+
+#[test]
+fn a_missing_section_says_what_to_add() {
+    let lines: Vec<_> = SMALLEST.lines().collect();
+    for (section, name) in ["kafka", "registry", "topics"].iter().enumerate() {
+        let without = [&lines[..2 * section], &lines[2 * section + 2..]].concat().join("\n");
+        let error = Config::parse(&without).err().unwrap();
+        assert!(error.contains("it is required") && error.contains(&format!("`{name}: ")), "{error}");
+    }
+}
+
+#[test]
+fn the_built_in_registry_needs_a_password_off_loopback() {
+    let open = SMALLEST.replace("url: http://registry:8081", "kind: builtin\n  address: 0.0.0.0:8081");
+    assert!(Config::parse(&open).err().unwrap().starts_with("line 5: registry.address: off loopback"));
+    assert!(Config::parse(&open.replace("topics:", "  username: ci\n  password: 1234\ntopics:")).is_ok());
+}
+
+#[test]
+fn the_environment_gives_text_and_nothing_more() {
+    let variable = |name: &str| (name == "A").then(|| "x: ${B}".to_owned());
+    assert_eq!(scalar::expand("pa$$ ${A}${A}", variable).unwrap(), "pa$$ x: ${B}x: ${B}");
+    assert!(scalar::expand("${A", variable).is_err());
+}

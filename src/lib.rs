@@ -24,4 +24,5 @@ pub mod schema;
 
 pub mod wire;
 
+mod block;
 mod rate;

@@ -3,11 +3,12 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
+use std::ops::Range;
+use std::pin::Pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Instant, timeout_at};
 
 use super::hangup::Hangup;
@@ -25,23 +26,23 @@ pub struct Inbox<'m> {
     memory: &'m Memory,
     direction: Direction,
     buffer: Option<Buffer<'m>>,
-    /// Where the unconsumed bytes start in `buffer`.
-    start: usize,
+    /// Where the bytes are in `buffer`.
+    unconsumed: Range<usize>,
 }
 
 impl<'m> Inbox<'m> {
     pub fn new(reader: Reader, memory: &'m Memory, direction: Direction) -> Self {
-        Self { reader, memory, direction, buffer: None, start: 0 }
+        Self { reader, memory, direction, buffer: None, unconsumed: 0..0 }
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.buffer.as_ref().map_or(&[], |buffer| &buffer[self.start..])
+        self.buffer.as_ref().map_or(&[], |buffer| &buffer.block[self.unconsumed.clone()])
     }
 
     pub fn consume(&mut self, len: usize) {
-        self.start += len;
-        if self.bytes().is_empty() {
-            (self.buffer, self.start) = (None, 0);
+        self.unconsumed.start += len;
+        if self.unconsumed.is_empty() {
+            (self.buffer, self.unconsumed) = (None, 0..0);
         }
     }
 
@@ -91,12 +92,15 @@ impl<'m> Inbox<'m> {
     /// merely claimed reserves nothing. Returns whether it got one.
     async fn make_room(&mut self, len: usize) -> bool {
         let Some(buffer) = &mut self.buffer else { return false };
-        buffer.drain(..std::mem::take(&mut self.start));
-        if buffer.len() < buffer.capacity() {
+        if self.unconsumed.start > 0 {
+            buffer.block.copy_within(self.unconsumed.clone(), 0);
+            self.unconsumed = 0..self.unconsumed.len();
+        }
+        if self.unconsumed.end < buffer.block.len() {
             return false;
         }
         let mut whole = self.memory.frame_buffer(self.direction, len).await;
-        whole.extend_from_slice(buffer);
+        whole.block[self.unconsumed.clone()].copy_from_slice(&buffer.block);
         *buffer = whole;
         true
     }
@@ -104,11 +108,13 @@ impl<'m> Inbox<'m> {
     async fn read(&mut self) -> io::Result<()> {
         poll_fn(|context| {
             let buffer = self.buffer.get_or_insert_with(|| self.memory.read_buffer());
-            let read = pin!(self.reader.read_buf(&mut **buffer)).poll(context);
-            if buffer.is_empty() {
-                self.buffer = None;
-            }
-            Poll::Ready(if ready!(read)? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
+            let mut room = ReadBuf::new(&mut buffer.block[self.unconsumed.end..]);
+            let polled = Pin::new(&mut self.reader).poll_read(context, &mut room);
+            let read = room.filled().len();
+            self.unconsumed.end += read;
+            self.consume(0);
+            ready!(polled)?;
+            Poll::Ready(if read == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
         })
         .await
     }

@@ -1,10 +1,11 @@
 //! The memory budget. Each use has a share of its own, so that none can lock out another.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::block::Block;
 
 /// Reads of this size cost a third of the CPU that reads of 8 KiB do.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -66,7 +67,7 @@ pub struct Memory {
 }
 
 struct Chunks {
-    idle: Vec<Vec<u8>>,
+    idle: Vec<Block>,
     lendable: usize,
 }
 
@@ -88,18 +89,18 @@ impl Memory {
         }
     }
 
-    /// An empty buffer to read into, at once.
+    /// A buffer to read into, at once.
     pub fn read_buffer(&self) -> Buffer<'_> {
         let mut chunks = self.chunks.lock();
         let Some(lendable) = chunks.lendable.checked_sub(1) else {
-            return Buffer { bytes: Vec::with_capacity(SPARE_BYTES), lender: None, reserved: [None, None] };
+            return Buffer { block: Block::new(SPARE_BYTES), lender: None, reserved: [None, None] };
         };
         chunks.lendable = lendable;
-        let bytes = chunks.idle.pop().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES));
-        Buffer { bytes, lender: Some(self), reserved: [None, None] }
+        let block = chunks.idle.pop().unwrap_or_else(|| Block::new(CHUNK_BYTES));
+        Buffer { block, lender: Some(self), reserved: [None, None] }
     }
 
-    /// An empty buffer for one frame that no read buffer holds. The whole frame is reserved at once,
+    /// A buffer for one frame that no read buffer holds. The whole frame is reserved at once,
     /// so half-read frames never wait for each other.
     pub async fn frame_buffer(&self, direction: Direction, bytes: usize) -> Buffer<'_> {
         let reserved = match direction {
@@ -109,7 +110,7 @@ impl Memory {
             Direction::Requests => [Some(self.requests.reserve(bytes).await), None],
             Direction::Replies => [Some(self.replies.reserve(bytes).await), None],
         };
-        Buffer { bytes: Vec::with_capacity(bytes), lender: None, reserved }
+        Buffer { block: Block::new(bytes), lender: None, reserved }
     }
 }
 
@@ -141,9 +142,8 @@ impl Share {
     }
 }
 
-/// Its capacity is what was budgeted, so it must not grow.
 pub struct Buffer<'m> {
-    bytes: Vec<u8>,
+    pub block: Block,
     lender: Option<&'m Memory>,
     reserved: [Option<Reservation<'m>>; 2],
 }
@@ -161,22 +161,7 @@ impl Drop for Buffer<'_> {
         let mut chunks = memory.chunks.lock();
         chunks.lendable += 1;
         if chunks.idle.len() < IDLE_CHUNKS_MAX {
-            self.bytes.clear();
-            chunks.idle.push(std::mem::take(&mut self.bytes));
+            chunks.idle.push(std::mem::replace(&mut self.block, Block::new(0)));
         }
-    }
-}
-
-impl Deref for Buffer<'_> {
-    type Target = Vec<u8>;
-
-    fn deref(&self) -> &Vec<u8> {
-        &self.bytes
-    }
-}
-
-impl DerefMut for Buffer<'_> {
-    fn deref_mut(&mut self) -> &mut Vec<u8> {
-        &mut self.bytes
     }
 }

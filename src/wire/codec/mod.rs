@@ -11,6 +11,7 @@ use std::io::{Read, Write};
 use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
 
 use super::cursor::{Malformed, require};
+use crate::block::Block;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr, strum::VariantArray)]
 #[repr(u8)]
@@ -34,14 +35,13 @@ const DAMAGED: InflateError = InflateError::Malformed(Malformed::Invalid("its co
 
 /// Room to decompress into, reused from batch to batch.
 pub struct Inflater {
-    /// Zeroed by the allocator, so only the pages that were needed become resident.
-    room: Vec<u8>,
+    room: Block,
     zstd: Option<DCtx<'static>>,
 }
 
 impl Inflater {
     pub fn new(room_bytes: usize) -> Self {
-        Self { room: vec![0; room_bytes], zstd: None }
+        Self { room: Block::new(room_bytes), zstd: None }
     }
 
     pub fn room_bytes(&self) -> usize {

@@ -1,0 +1,53 @@
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.util.ArrayList;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.KafkaException;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+
+/** A producer driven by lines on standard input. `producer.rs` describes them. */
+public final class Produce {
+    /** Arguments: the topic, then settings. */
+    public static void main(String[] args) throws Exception {
+        var bytes = new ByteArraySerializer();
+        List<Future<RecordMetadata>> sent = new ArrayList<>();
+        try (var producer = new KafkaProducer<>(Settings.from(args), bytes, bytes)) {
+            var input = new BufferedReader(new InputStreamReader(System.in));
+            for (String line; (line = input.readLine()) != null; ) {
+                String[] words = line.split(" ");
+                switch (words[0]) {
+                    case "send" -> sent.add(producer.send(new ProducerRecord<>(args[0], 0, null, HexFormat.of().parseHex(words[1]))));
+                    case "flush" -> {
+                        producer.flush();
+                        sent.forEach(record -> report(record::get));
+                        sent.clear();
+                    }
+                    case "init" -> report(producer::initTransactions);
+                    case "begin" -> report(producer::beginTransaction);
+                    case "commit" -> report(producer::commitTransaction);
+                    case "abort" -> report(producer::abortTransaction);
+                    default -> throw new IllegalArgumentException(line);
+                }
+            }
+        }
+    }
+
+    private interface Step {
+        void run() throws ExecutionException, InterruptedException;
+    }
+
+    private static void report(Step step) {
+        try {
+            step.run();
+            System.out.println("ok");
+        } catch (ExecutionException | InterruptedException | KafkaException failure) {
+            System.out.println(failure.toString().replace('\n', ' '));
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! A real Apache Kafka cluster in KRaft mode.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::*;
+use schemagate::wire::batch::Batch;
+use schemagate::wire::codec::{Codec, Inflater};
+use uuid::Uuid;
+
+use super::client::{self, Client, NAMED};
+use super::{eventually, free_ports};
+
+/// Three brokers, with ids 1 to 3, shared by all tests of a process.
+pub static KAFKA: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(3, super::java, ""));
+
+const CLUSTER_ID: &str = "c2NoZW1hZ2F0ZS1sYWItMQ";
+
+pub struct Cluster {
+    first_port: u16,
+    /// Each stops, and deletes its data, when its standard input closes.
+    nodes: Vec<Child>,
+}
+
+/// Broker 1 leads all its partitions until a test moves them.
+#[derive(Clone)]
+pub struct Topic {
+    pub name: String,
+    pub id: Uuid,
+}
+
+impl Topic {
+    pub fn wire_name(&self) -> TopicName {
+        TopicName(self.name.clone().into())
+    }
+}
+
+impl Cluster {
+    pub fn start(count: u16, java: fn() -> Command, more_settings: &str) -> Self {
+        let mut cluster = Self { first_port: free_ports(), nodes: Vec::new() };
+        let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("kafka-{}", cluster.first_port));
+        _ = std::fs::remove_dir_all(&directory);
+        std::fs::create_dir_all(&directory).unwrap();
+        let controller_port = cluster.first_port;
+        for node in 1..=count {
+            let (port, data, settings) = (
+                cluster.port(node.into()),
+                directory.join(format!("{node}")),
+                directory.join(format!("{node}.properties")),
+            );
+            // One controller starts sooner than three, and no test stops it.
+            let (roles, controller) = if node == 1 {
+                (",controller", format!(",CONTROLLER://127.0.0.1:{controller_port}"))
+            } else {
+                ("", String::new())
+            };
+            let text = format!(
+                "node.id={node}
+                process.roles=broker{roles}
+                listeners=PLAINTEXT://127.0.0.1:{port}{controller}
+                advertised.listeners=PLAINTEXT://127.0.0.1:{port}
+                controller.listener.names=CONTROLLER
+                controller.quorum.voters=1@127.0.0.1:{controller_port}
+                log.dirs={}
+                auto.create.topics.enable=false
+                auto.leader.rebalance.enable=false
+                broker.session.timeout.ms=60000
+                group.initial.rebalance.delay.ms=0
+                log.cleaner.dedupe.buffer.size=8388608
+                replica.fetch.wait.max.ms=100
+                replica.fetch.backoff.ms=50
+                offsets.topic.num.partitions=1
+                offsets.topic.replication.factor={count}
+                transaction.state.log.num.partitions=1
+                transaction.state.log.replication.factor={count}
+                transaction.state.log.min.isr=1
+                share.coordinator.state.topic.num.partitions=1
+                {more_settings}",
+                data.display()
+            );
+            std::fs::write(&settings, text).unwrap();
+            let log = File::create(directory.join(format!("{node}.log"))).unwrap();
+            let mut broker = java();
+            broker
+                .args(["Broker", CLUSTER_ID])
+                .args([settings, data])
+                .stdin(Stdio::piped())
+                .stdout(log.try_clone().unwrap())
+                .stderr(log);
+            cluster.nodes.push(broker.spawn().unwrap());
+        }
+        for node in cluster.ids() {
+            eventually(&format!("all brokers up; their logs are in {}", directory.display()), || {
+                let mut client = Client::try_connect(cluster.port(node)).ok()?;
+                client.write(&client::frame(&MetadataRequest::default(), 12)).ok()?;
+                (client.try_receive::<MetadataResponse>(12).ok()?.brokers.len() == usize::from(count)).then_some(())
+            });
+        }
+        cluster
+    }
+
+    pub fn ids(&self) -> std::ops::RangeInclusive<i32> {
+        1..=self.nodes.len() as i32
+    }
+
+    pub fn port(&self, node: i32) -> u16 {
+        self.first_port + node as u16
+    }
+
+    pub fn bootstrap(&self) -> String {
+        format!("127.0.0.1:{}", self.port(1))
+    }
+
+    /// A connection that does not go through a proxy.
+    pub fn direct(&self, node: i32) -> Client {
+        Client::connect(self.port(node))
+    }
+
+    /// Creates a topic with a name of its own.
+    pub fn topic(&self, partitions: i32) -> Topic {
+        self.create_topic(&format!("orders-{}", Uuid::new_v4().simple()), partitions, &[])
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&'static str, &'static str)]) -> Topic {
+        let mut topic = Topic { name: name.into(), id: Uuid::nil() };
+        let assignment =
+            |index| CreatableReplicaAssignment::default().with_partition_index(index).with_broker_ids(self.replicas(1));
+        let setting = |&(name, value): &(&'static str, &'static str)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        };
+        let creatable = CreatableTopic::default()
+            .with_name(topic.wire_name())
+            .with_num_partitions(-1)
+            .with_replication_factor(-1)
+            .with_assignments((0..partitions).map(assignment).collect())
+            .with_configs(settings.iter().map(setting).collect());
+        let created =
+            self.direct(1).call(&CreateTopicsRequest::default().with_topics(vec![creatable]), 7).topics.remove(0);
+        assert_eq!(created.error_code, 0, "{created:?}");
+        topic.id = created.topic_id;
+        self.await_leader(&topic, 1);
+        topic
+    }
+
+    pub fn delete_topic(&self, topic: &Topic) {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![topic.wire_name()]).with_timeout_ms(60_000);
+        assert_eq!(self.direct(1).call(&request, 5).responses[0].error_code, 0);
+    }
+
+    /// Moves the leader of a topic that has one partition.
+    pub fn move_leader(&self, topic: &Topic, node: i32) {
+        let partition = ReassignablePartition::default().with_replicas(Some(self.replicas(node)));
+        let reordered = ReassignableTopic::default().with_name(topic.wire_name()).with_partitions(vec![partition]);
+        let mut client = self.direct(1);
+        client.call(&AlterPartitionReassignmentsRequest::default().with_topics(vec![reordered]), 0);
+        let partitions = TopicPartitions::default().with_topic(topic.wire_name()).with_partitions(vec![0]);
+        let election = ElectLeadersRequest::default().with_topic_partitions(Some(vec![partitions]));
+        eventually("an election", || {
+            client.call(&election, 2);
+            (self.describe(topic, 1).partitions[0].leader_id == node).then_some(())
+        });
+        self.await_leader(topic, node);
+    }
+
+    /// The batches that a partition holds, once all its records are on all replicas.
+    pub fn batches(&self, topic: &Topic, partition: i32) -> Vec<Vec<u8>> {
+        let mut leader = self.direct(self.describe(topic, 1).partitions[0].leader_id.0);
+        let stored =
+            leader.call(&client::fetch(topic, partition, 0, 50 << 20), NAMED).responses.remove(0).partitions.remove(0);
+        assert_eq!(stored.error_code, 0);
+        let (mut rest, mut batches) = (stored.records.as_deref().unwrap_or_default(), Vec::new());
+        while !rest.is_empty() {
+            batches.push(rest.split_off(..rest.len() - Batch::split(rest).unwrap().1.len()).unwrap().to_vec());
+        }
+        batches
+    }
+
+    /// The values in partition 0.
+    pub fn values(&self, topic: &Topic) -> Vec<Vec<u8>> {
+        let (mut inflater, mut values) = (Inflater::new(64 << 20), Vec::new());
+        for bytes in self.batches(topic, 0) {
+            let batch = Batch::only(&bytes).unwrap();
+            let mut records = batch.records(inflater.inflate(batch.codec, batch.payload).unwrap());
+            while let Some(record) = records.read().unwrap() {
+                values.push(record.value.unwrap().bytes().to_vec());
+            }
+        }
+        values
+    }
+
+    /// The same, for records that were written with less than acks=all.
+    pub fn await_values(&self, topic: &Topic, count: usize) -> Vec<Vec<u8>> {
+        eventually("all records", || Some(self.values(topic)).filter(|values| values.len() >= count))
+    }
+
+    pub fn codecs(&self, topic: &Topic) -> Vec<Codec> {
+        self.batches(topic, 0).iter().map(|bytes| Batch::only(bytes).unwrap().codec).collect()
+    }
+
+    fn replicas(&self, leader: i32) -> Vec<BrokerId> {
+        [leader].into_iter().chain(self.ids().filter(|&node| node != leader)).map(BrokerId).collect()
+    }
+
+    fn describe(&self, topic: &Topic, node: i32) -> MetadataResponseTopic {
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic.wire_name()));
+        self.direct(node).call(&MetadataRequest::default().with_topics(Some(vec![wanted])), 12).topics.remove(0)
+    }
+
+    /// Waits until the leader serves every partition, and the other brokers turn them down.
+    fn await_leader(&self, topic: &Topic, leader: i32) {
+        for node in self.ids() {
+            eventually("a leader that all brokers know", || {
+                let described = Some(self.describe(topic, node)).filter(|described| described.topic_id == topic.id)?;
+                let is_settled = |partition: &metadata_response::MetadataResponsePartition| {
+                    // Version 10 is the last that followers do not serve.
+                    let reply = self.direct(node).call(&client::fetch(topic, partition.partition_index, 0, 1), 10);
+                    partition.leader_id == leader
+                        && reply.responses[0].partitions[0].error_code == if node == leader { 0 } else { 6 }
+                };
+                described.partitions.iter().all(is_settled).then_some(())
+            });
+        }
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // Waiting closes the node's standard input.
+        self.nodes.iter_mut().for_each(|node| _ = node.wait());
+    }
+}

@@ -44,12 +44,19 @@ impl<'a> Judge<'a> {
 
     #[inline(always)]
     pub fn judge(&mut self, record: &Record) -> Verdict {
-        let key = self.key.as_mut().map_or(Verdict::Valid, |judge| judge.judge(record.key, record));
-        if matches!(key, Verdict::Invalid(_)) {
-            return key;
+        let mut is_decided = true;
+        if let Some(judge) = &mut self.key {
+            match judge.judge(record.key, record) {
+                Verdict::Valid => {}
+                Verdict::Undecided => is_decided = false,
+                invalid => return invalid,
+            }
         }
-        let value = self.value.as_mut().map_or(Verdict::Valid, |judge| judge.judge(record.value, record));
-        if matches!(value, Verdict::Valid) { key } else { value }
+        let value = match &mut self.value {
+            Some(judge) => judge.judge(record.value, record),
+            None => Verdict::Valid,
+        };
+        if matches!(value, Verdict::Valid) && !is_decided { Verdict::Undecided } else { value }
     }
 
     /// Counts the record that was just found valid under its schema versions.

@@ -25,7 +25,12 @@ pub(super) enum Op {
     String,
     Fixed(u32),
     Enum(u32),
-    Union(Span),
+    /// `null_index` is the byte that selects null, or more than a byte if none does. Testing for it
+    /// first is faster than a jump whose target depends on the data.
+    Union {
+        branches: Span,
+        null_index: u16,
+    },
     Record(Span),
     /// With the place of its items' op.
     Array(u32),
@@ -58,7 +63,7 @@ impl Program {
                 _ => {}
             }
             let span = Span { start, len: parts.len() as u32 - start };
-            op_of_type.push(if is_empty { Op::Nothing } else { op_for(&own.shape, span) });
+            op_of_type.push(if is_empty { Op::Nothing } else { op_for(&own.shape, span, &empty) });
         }
         Self {
             root: op_of_type[model.root.0],
@@ -77,7 +82,7 @@ impl Program {
     }
 }
 
-fn op_for(shape: &Shape, parts: Span) -> Op {
+fn op_for(shape: &Shape, parts: Span, empty: &[bool]) -> Op {
     match shape {
         Shape::Primitive(Primitive::Null) => Op::Nothing,
         Shape::Primitive(Primitive::Boolean) => Op::Boolean,
@@ -89,7 +94,10 @@ fn op_for(shape: &Shape, parts: Span) -> Op {
         Shape::Primitive(Primitive::String) => Op::String,
         Shape::Fixed(size) => Op::Fixed(*size),
         Shape::Enum(symbols) => Op::Enum(symbols.len() as u32),
-        Shape::Union(_) => Op::Union(parts),
+        Shape::Union(branches) => {
+            let null = branches.iter().take(64).position(|branch| empty[branch.0]);
+            Op::Union { branches: parts, null_index: null.map_or(u16::MAX, |index| 2 * index as u16) }
+        }
         Shape::Record { .. } => Op::Record(parts),
         Shape::Array(_) => Op::Array(parts.start),
         Shape::Map(_) => Op::Map(parts.start),

@@ -86,7 +86,10 @@ impl<'p, T: Trail> Walk<'p, T> {
                 Op::Bytes => self.sized(input, "bytes value").map(|(_, rest)| rest),
                 Op::String => self.text(input, "string").map(|(_, rest)| rest),
                 Op::Enum(symbols) => self.index(input, symbols, "an enum index", Flaw::EnumIndex).map(|(_, rest)| rest),
-                Op::Union(branches) => {
+                Op::Union { null_index, .. } if input.first().is_some_and(|&index| u16::from(index) == null_index) => {
+                    Some(&input[1..])
+                }
+                Op::Union { branches, .. } => {
                     let (branch, rest) = self.index(input, branches.len, "a union index", Flaw::UnionIndex)?;
                     (op, input) = (&self.program.ops[(branches.start + branch) as usize], rest);
                     continue;

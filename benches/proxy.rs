@@ -6,15 +6,15 @@
 #[path = "../tests/lab/mod.rs"]
 mod lab;
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{FetchResponse, ProduceResponse};
-use lab::client::{Client, NAMED, batch_as, fetch, frame, produce};
-use lab::kafka::{Cluster, Topic};
+use lab::client::{Client, NAMED, batch_as, fetch, frame, produce, socket};
+use lab::kafka::{Cluster, Setup, Topic};
+use lab::pki::Pki;
 use lab::process::Process;
 use lab::proxy::Proxy;
-use lab::{eventually, free_ports, orders};
+use lab::{free_ports, haproxy, orders};
 use schemagate::wire::batch::{Batch, Sequence};
 use schemagate::wire::codec::Codec;
 use schemagate::wire::frame::Reply;
@@ -38,22 +38,44 @@ struct Load {
     is_fetch: bool,
 }
 
-struct Relay<'a> {
-    port: u16,
-    process: &'a Process,
+/// The proxy and HAProxy, in that order wherever there are two of something.
+struct Relays<'a> {
+    proxy: Proxy,
+    haproxy: Process,
+    haproxy_port: u16,
+    /// If clients reach them over TLS.
+    pki: Option<&'a Pki>,
+}
+
+impl<'a> Relays<'a> {
+    fn start(kafka: &Cluster, pki: Option<&'a Pki>) -> Self {
+        let listen = pki.map_or(json!({}), |pki| json!({"tls": pki.pair("relay")}));
+        let proxy =
+            Proxy::launch(kafka, free_ports(), json!({"listen": listen, "topics": [{"match": "orders"}]})).ready();
+        let (haproxy_port, tls) = (free_ports(), pki.map(|pki| format!("ssl crt {}", pki.path("relay.pem"))));
+        let haproxy =
+            haproxy::start(haproxy_port, &tls.unwrap_or_default(), &format!("server broker {}", kafka.bootstrap()));
+        Self { proxy, haproxy, haproxy_port, pki }
+    }
+
+    fn connect(&self) -> [(Client, &Process); 2] {
+        let connect = |port| match self.pki {
+            Some(pki) => Client::over(pki.secure(socket(port).unwrap(), "127.0.0.1", None)),
+            None => Client::connect(port),
+        };
+        [(connect(self.proxy.broker_port(1)), &self.proxy.process), (connect(self.haproxy_port), &self.haproxy)]
+    }
 }
 
 fn main() {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
-    let kafka = Cluster::start(1, lab::plain_java, BROKER_SETTINGS);
-    let proxy = Proxy::launch(&kafka, free_ports(), json!({"topics": [{"match": "orders"}]})).ready();
-    let (haproxy, haproxy_port) = start_haproxy(kafka.port(1));
-    let relays = [
-        Relay { port: proxy.broker_port(1), process: &proxy.process },
-        Relay { port: haproxy_port, process: &haproxy },
-    ];
+    let kafka = Cluster::start(Setup { java_flags: &[], settings: BROKER_SETTINGS.into(), ..Setup::default() });
+    let pki = Pki::new();
+    pki.issue("relay");
+    let (plain, tls) = (&Relays::start(&kafka, None), &Relays::start(&kafka, Some(&pki)));
+    let idle_bytes = plain.proxy.process.peak_memory_bytes();
 
-    let values = orders::all_good(proxy.register("orders-value", orders::SCHEMA), 0..RECORDS);
+    let values = orders::all_good(plain.proxy.register("orders-value", orders::SCHEMA), 0..RECORDS);
     let mean_bytes = values.concat().len() / RECORDS;
     let per_batch = BATCH_BYTES / (mean_bytes + 10);
     let [guarded, unguarded] = ["orders", "unguarded"].map(|name| kafka.create_topic(name, 1, &TOPIC_SETTINGS));
@@ -74,40 +96,28 @@ fn main() {
         "| Work | schemagate, ns per record | HAProxy | Ratio | Ratio's range | Records/s | Through HAProxy |\n|---|--:|--:|--:|--:|--:|--:|"
     );
     let loads = [
-        ("Avro, 64 KB batches", batches(&guarded, Codec::None, per_batch)),
-        ("Avro, lz4", batches(&guarded, Codec::Lz4, per_batch)),
-        ("Avro, zstd", batches(&guarded, Codec::Zstd, per_batch)),
-        ("Avro, one record per request", batches(&guarded, Codec::None, 1)),
-        ("An unguarded topic", batches(&unguarded, Codec::None, per_batch)),
-        ("Fetch, 1 MB replies", fetches(&kafka, &stored)),
+        ("Avro, 64 KB batches", batches(&guarded, Codec::None, per_batch), plain),
+        ("Avro, lz4", batches(&guarded, Codec::Lz4, per_batch), plain),
+        ("Avro, zstd", batches(&guarded, Codec::Zstd, per_batch), plain),
+        ("Avro, one record per request", batches(&guarded, Codec::None, 1), plain),
+        ("Avro, TLS from the client", batches(&guarded, Codec::None, per_batch), tls),
+        ("An unguarded topic", batches(&unguarded, Codec::None, per_batch), plain),
+        ("Fetch, 1 MB replies", fetches(&kafka, &stored), plain),
     ];
-    let picked = || loads.iter().filter(|(name, _)| name.contains(&filter));
-    picked().for_each(|(name, load)| compare_cpu(name, load, &relays));
+    let picked = || loads.iter().filter(|(name, ..)| name.contains(&filter));
+    picked().for_each(|(name, load, relays)| compare_cpu(name, load, relays));
 
     println!(
         "\n| Work | Direct, p50 µs | p99 | schemagate adds, p50 | p99 | HAProxy adds, p50 | p99 |\n|---|--:|--:|--:|--:|--:|--:|"
     );
-    picked().for_each(|(name, load)| compare_latency(name, load, [kafka.port(1), relays[0].port, relays[1].port]));
+    picked().for_each(|(name, load, relays)| compare_latency(name, load, kafka.direct(1), relays));
 
-    assert_eq!(proxy.records("unchecked"), 0);
-    let [ours, theirs] = relays.map(|relay| relay.process.peak_memory_bytes() as f64 / 1e6);
+    assert_eq!(plain.proxy.records("unchecked"), 0);
+    let [idle, ours, theirs] = [idle_bytes, plain.proxy.process.peak_memory_bytes(), plain.haproxy.peak_memory_bytes()]
+        .map(|bytes| bytes as f64 / 1e6);
     println!(
-        "\n{} records were checked. Peak memory: schemagate {ours:.0} MB, HAProxy {theirs:.0} MB.",
-        proxy.records("accepted")
+        "\nResident memory: schemagate {idle:.0} MB idle and {ours:.0} MB at its peak, HAProxy {theirs:.0} MB at its peak."
     );
-}
-
-fn start_haproxy(broker_port: u16) -> (Process, u16) {
-    let (port, mut config) = (free_ports(), tempfile::NamedTempFile::new().unwrap());
-    let timeouts = "timeout connect 5s\n timeout client 1m\n timeout server 1m";
-    writeln!(
-        config,
-        "listen kafka\n mode tcp\n {timeouts}\n bind 127.0.0.1:{port}\n server broker 127.0.0.1:{broker_port}"
-    )
-    .unwrap();
-    let haproxy = Process::start(lab::tool("haproxy").args(["-db", "-f"]).arg(config.path()));
-    eventually("HAProxy listening", || Client::try_connect(port).ok());
-    (haproxy, port)
 }
 
 fn fetches(kafka: &Cluster, topic: &Topic) -> Load {
@@ -146,15 +156,14 @@ fn assert_succeeded(load: &Load, reply: &[u8]) {
 }
 
 /// Takes turns, so that both relays meet the same state of the broker and the machine.
-fn compare_cpu(name: &str, load: &Load, relays: &[Relay; 2]) {
-    let round = |relay: &Relay| {
-        let (mut client, start, cpu_before) =
-            (Client::connect(relay.port), Instant::now(), cpu_nanoseconds(relay.process));
+fn compare_cpu(name: &str, load: &Load, relays: &Relays) {
+    let round = |(mut client, process)| {
+        let (start, cpu_before) = (Instant::now(), cpu_nanoseconds(process));
         let records = replay(&mut client, load, |_| start.elapsed() < ROUND_TIME) as f64 * load.records_each;
-        ((cpu_nanoseconds(relay.process) - cpu_before) / records, records / start.elapsed().as_secs_f64())
+        ((cpu_nanoseconds(process) - cpu_before) / records, records / start.elapsed().as_secs_f64())
     };
     let warm_up = 1;
-    let rounds: Vec<_> = (0..warm_up + ROUNDS).map(|_| relays.each_ref().map(round)).collect();
+    let rounds: Vec<_> = (0..warm_up + ROUNDS).map(|_| relays.connect().map(round)).collect();
     let sorted = |figure: fn(&[(f64, f64); 2]) -> f64| {
         let mut figures: Vec<_> = rounds[warm_up..].iter().map(figure).collect();
         figures.sort_by(f64::total_cmp);
@@ -174,9 +183,10 @@ fn compare_cpu(name: &str, load: &Load, relays: &[Relay; 2]) {
     );
 }
 
-/// With one request in flight, sent to each port in turn.
-fn compare_latency(name: &str, load: &Load, ports: [u16; 3]) {
-    let (mut clients, mut times, mut reply) = (ports.map(Client::connect), [const { Vec::new() }; 3], Vec::new());
+/// With one request in flight, sent each way in turn.
+fn compare_latency(name: &str, load: &Load, direct: Client, relays: &Relays) {
+    let [(ours, _), (theirs, _)] = relays.connect();
+    let (mut clients, mut times, mut reply) = ([direct, ours, theirs], [const { Vec::new() }; 3], Vec::new());
     for frame in load.frames.iter().cycle().take(ROUNDS * LATENCY_REQUESTS) {
         for (client, times) in clients.iter_mut().zip(&mut times) {
             let start = Instant::now();

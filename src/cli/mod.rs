@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
 /// For the 1,000 levels that a schema or a payload may nest. Only what is used becomes resident.
@@ -62,17 +63,24 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
     let ended = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let stop = CancellationToken::new();
         let work = async {
             match command {
                 #[cfg(feature = "demo")]
-                Command::Demo(args) => demo::run(args).await,
-                Command::Run(args) => run::run(args).await,
+                Command::Demo(args) => stop.run_until_cancelled(demo::run(args)).await.unwrap_or(Ok(())),
+                Command::Run(args) => run::run(args, &stop).await,
+            }
+        };
+        // The first signal asks for an orderly end, and the second does not wait for it.
+        let signals = async {
+            for _ in 0..2 {
+                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+                stop.cancel();
             }
         };
         tokio::select! {
             ended = work => ended,
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            () = signals => Ok(()),
         }
     });
     runtime.shutdown_background();

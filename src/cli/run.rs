@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use futures_util::future::OptionFuture;
+use tokio_util::sync::CancellationToken;
+
 use super::service::Service;
-use crate::config::{Config, Flags};
+use crate::config::{Config, Flags, Watch};
 use crate::wire::api::Upstream;
 
 #[derive(clap::Args)]
@@ -18,10 +21,25 @@ pub struct Args {
     flags: Flags,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
-    let config = match args.config {
-        Some(path) => Config::load(&path)?,
-        None => Config::from_flags(args.flags)?,
+pub async fn run(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
+    let mut watch = args.config.map(Watch::new).transpose()?;
+    let config = watch.as_mut().map_or_else(|| Config::from_flags(args.flags), Watch::load)?;
+    let Some(service) = stop.run_until_cancelled(Service::start(config, Upstream::Kafka, None)).await else {
+        return Ok(());
     };
-    Service::start(config, Upstream::Kafka, None).await?.run().await
+    let mut service = service?;
+    loop {
+        tokio::select! {
+            failure = service.failure() => return Err(failure),
+            Some(reloaded) = OptionFuture::from(watch.as_mut().map(next_config)) => service.reload(reloaded),
+            () = stop.cancelled() => break,
+        }
+    }
+    service.stop().await;
+    Ok(())
+}
+
+async fn next_config(watch: &mut Watch) -> anyhow::Result<Config> {
+    watch.change().await;
+    watch.load()
 }

@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
 use axum::Router;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use crate::admin;
-use crate::config::{Config, Registry};
+use crate::config::{Config, Fixed, Registry};
 use crate::kafka::Cluster;
 use crate::proxy::{self, Proxy};
 use crate::registry::builtin::{self, Builtin};
@@ -20,35 +20,42 @@ use crate::wire::api::Upstream;
 pub struct Service {
     /// None of them ends.
     tasks: JoinSet<()>,
+    fixed: Fixed,
+    proxy: Arc<Proxy>,
+    cluster: Arc<Cluster>,
+    telemetry: Arc<Telemetry>,
+    /// Why it is not ready, apart from brokers without a port.
+    awaited: Arc<Mutex<Option<&'static str>>>,
 }
 
 impl Service {
     /// Takes its ports first, so that a clash shows at once, and returns when it is ready.
     pub async fn start(config: Config, upstream: Upstream, observer: Option<Observer>) -> anyhow::Result<Self> {
-        let mut service = Self { tasks: JoinSet::new() };
+        let (Config { fixed, live, security, hash, certificates }, mut tasks) = (config, JoinSet::new());
         let telemetry = Arc::new(Telemetry::new(observer));
-        let cluster = Arc::new(Cluster::new(config.bootstrap, upstream));
-        let (source, stored): (Arc<dyn Source>, _) = match config.registry {
+        let cluster = Arc::new(Cluster::new(fixed.bootstrap.clone(), upstream, security));
+        telemetry.metrics.show_config(&hash, &certificates);
+        let (source, stored): (Arc<dyn Source>, _) = match fixed.registry.clone() {
             Registry::Confluent { url, credentials, requests_per_second } => {
                 (Arc::new(Confluent::new(url, credentials, requests_per_second)?), None)
             }
             Registry::Builtin { address, writer } => {
                 let registry = Arc::new(Builtin::new(cluster.clone()));
-                service
-                    .serve_http(address, builtin::router(registry.clone(), writer))
+                serve_http(&mut tasks, address, builtin::router(registry.clone(), writer))
                     .context("the built-in registry")?;
                 (registry.clone(), Some(registry))
             }
         };
         let cache = Cache::new(source, telemetry.clone());
-        let proxy = Proxy::bind(config.proxy, cluster, cache.clone(), telemetry.clone())?;
+        let proxy = Proxy::bind(fixed.proxy.clone(), live, cluster.clone(), cache.clone(), telemetry.clone())?;
 
         let awaited = Arc::new(Mutex::new(Some("waiting for a broker to answer")));
         let not_ready = {
             let (awaited, proxy) = (awaited.clone(), proxy.clone());
             move || awaited.lock().map(str::to_owned).or_else(|| proxy.unserved())
         };
-        service.serve_http(config.admin, admin::router(telemetry, not_ready)).context("the admin endpoint")?;
+        serve_http(&mut tasks, fixed.admin, admin::router(telemetry.clone(), not_ready))
+            .context("the admin endpoint")?;
 
         proxy.start().await?;
         if let Some(registry) = stored {
@@ -56,21 +63,57 @@ impl Service {
             registry.open().await?;
         }
         *awaited.lock() = None;
-        tracing::info!(bootstrap = %proxy.bootstrap_address(), admin = %config.admin, "ready");
-        service.tasks.spawn(async move { proxy.follow_brokers().await });
-        service.tasks.spawn(async move { cache.sweep().await });
-        Ok(service)
+        tracing::info!(bootstrap = %proxy.bootstrap_address(), admin = %fixed.admin, "ready");
+        let following = proxy.clone();
+        tasks.spawn(async move { following.follow_brokers().await });
+        tasks.spawn(async move { cache.sweep().await });
+        Ok(Self { tasks, fixed, proxy, cluster, telemetry, awaited })
     }
 
-    /// Returns only if a part has failed.
-    pub async fn run(mut self) -> anyhow::Result<()> {
-        self.tasks.join_next().await.transpose()?;
-        bail!("a part of the service stopped")
+    /// Waits for a part to fail.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        self.tasks
+            .join_next()
+            .await
+            .and_then(Result::err)
+            .map_or_else(|| anyhow!("a part of the service stopped"), Into::into)
     }
 
-    fn serve_http(&mut self, address: SocketAddr, router: Router) -> anyhow::Result<()> {
-        let listener = proxy::listen(address)?;
-        self.tasks.spawn(async { _ = axum::serve(listener, router).await });
-        Ok(())
+    /// Puts a config in force, all of it or none.
+    pub fn reload(&self, loaded: anyhow::Result<Config>) {
+        let metrics = &self.telemetry.metrics;
+        let applicable = loaded.and_then(|config| match self.fixed.difference(&config.fixed) {
+            Some(setting) => Err(anyhow!("a change to {setting} needs a restart")),
+            None => Ok(config),
+        });
+        metrics.last_reload_failed.set(applicable.is_err().into());
+        match applicable {
+            Ok(Config { live, security, hash, certificates, .. }) => {
+                self.proxy.live.store(Arc::new(live));
+                self.cluster.security.store(Arc::new(security));
+                metrics.show_config(&hash, &certificates);
+                metrics.reloads.inc();
+                tracing::info!(hash, "reloaded the config");
+            }
+            Err(error) => {
+                metrics.failed_reloads.inc();
+                tracing::error!(error = format!("{error:#}"), "cannot reload the config; the old one stays in force");
+            }
+        }
     }
+
+    pub async fn stop(self) {
+        *self.awaited.lock() = Some("stopping");
+        tracing::info!("stopping");
+        match self.proxy.drain().await {
+            0 => tracing::info!("stopped"),
+            connections => tracing::warn!(connections, "stopped with requests unanswered"),
+        }
+    }
+}
+
+fn serve_http(tasks: &mut JoinSet<()>, address: SocketAddr, router: Router) -> anyhow::Result<()> {
+    let listener = proxy::listen(address)?;
+    tasks.spawn(async { _ = axum::serve(listener, router).await });
+    Ok(())
 }

@@ -12,7 +12,15 @@ const SIMILARITY_MIN: f64 = 0.75;
 pub fn malformed(error: &serde_yaml::Error) -> String {
     let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
     let text = error.to_string().replace(&format!(" at line {line} column {column}"), "");
+    // A value in the wrong place can be a secret, such as a URL with a password.
+    let unquoted = text
+        .split_once("invalid type: ")
+        .and_then(|(path, rest)| Some(format!("{path}expected {}", rest.rsplit_once(", expected ")?.1)));
+    let text = unquoted.unwrap_or(text);
     let hint = match closest_word(&text) {
+        _ if text.starts_with("kafka.tls: unknown field") => {
+            "; the proxy's own certificate goes in `kafka.account.tls`".into()
+        }
         Some(word) => format!("; did you mean `{word}`?"),
         None if text.contains("alias") || text.contains("anchor") => {
             "; a pattern that starts with * needs quotes".into()
@@ -27,7 +35,7 @@ pub fn malformed(error: &serde_yaml::Error) -> String {
 fn closest_word(message: &str) -> Option<&str> {
     let mut words = message.split_once("unknown ")?.1.split('`').skip(1).step_by(2);
     let written = words.next()?.to_lowercase();
-    let scored = words.map(|word| (strsim::jaro_winkler(&written, word), word));
+    let scored = words.map(|word| (strsim::jaro_winkler(&written, &word.to_lowercase()), word));
     scored.filter(|(score, _)| *score >= SIMILARITY_MIN).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
 }
 

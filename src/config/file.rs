@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use reqwest::Url;
@@ -13,7 +14,9 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use super::Optional;
 use super::scalar::{self, FromText, Scalar};
 use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy};
+use crate::proxy::Sni;
 use crate::wire::addresses::Address;
+use crate::wire::sasl::Mechanism;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "settings")]
@@ -29,9 +32,65 @@ pub struct File {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "settings such as `bootstrap: [HOST:PORT]`")]
+#[serde(default, deny_unknown_fields, expecting = "settings such as `bootstrap: [HOST:PORT]`")]
 pub struct Kafka {
     pub bootstrap: Option<List<Address>>,
+    /// A bare `tls:` turns it on.
+    #[serde(deserialize_with = "present")]
+    pub tls: Option<KafkaTls>,
+    pub account: Account,
+    pub identities: Vec<Mapping>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ ca: FILE }`, or `{}` for the system's authorities")]
+pub struct KafkaTls {
+    pub ca: Optional<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`sasl` or `tls` settings")]
+pub struct Account {
+    pub sasl: Option<Sasl>,
+    pub tls: Option<Certificate>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "settings such as `mechanism: PLAIN`")]
+pub struct Sasl {
+    pub mechanism: Scalar<Mechanism>,
+    pub username: Optional<String>,
+    pub password: Optional<String>,
+    pub token_file: Optional<String>,
+    pub token_url: Optional<Url>,
+    pub scope: Optional<String>,
+    #[serde(default)]
+    pub extensions: BTreeMap<Scalar<String>, Scalar<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ cert: FILE, key: FILE }`")]
+pub struct Certificate {
+    pub cert: Scalar<String>,
+    pub key: Scalar<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ client: SUBJECT, cert: FILE, key: FILE }`")]
+pub struct Mapping {
+    pub client: Scalar<String>,
+    pub cert: Scalar<String>,
+    pub key: Scalar<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ cert: FILE, key: FILE }`")]
+pub struct ListenTls {
+    pub cert: Scalar<String>,
+    pub key: Scalar<String>,
+    /// A bare `client_ca:` is an error, not a way to let anyone in.
+    #[serde(default, deserialize_with = "present")]
+    pub client_ca: Optional<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,6 +99,10 @@ pub struct Listen {
     pub address: Optional<Address>,
     pub advertise: Optional<String>,
     pub brokers: BTreeMap<Scalar<i32>, Broker>,
+    #[serde(deserialize_with = "present")]
+    pub tls: Option<ListenTls>,
+    pub sni: Optional<Sni>,
+    pub proxy_protocol: Optional<bool>,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +141,10 @@ pub enum Kind {
 pub struct Topic {
     #[serde(rename = "match")]
     pub pattern: Scalar<Pattern>,
+    #[serde(default, deserialize_with = "present")]
+    pub clients: Option<Names>,
+    #[serde(default, deserialize_with = "present")]
+    pub principals: Option<Names>,
     pub action: Optional<Action>,
     pub on_outage: Optional<OnOutage>,
     /// A bare `key:` asks for the default checks.
@@ -102,7 +169,19 @@ pub struct Limits {
     pub memory: Optional<ByteSize>,
     pub frame: Optional<ByteSize>,
     pub batch: Optional<ByteSize>,
+    pub login_frame: Optional<ByteSize>,
+    pub connections: Optional<NonZeroU32>,
+    pub handshake: Optional<Duration>,
+    pub idle: Optional<Duration>,
     pub registry_requests: Optional<NonZeroU32>,
+}
+
+/// Only a YAML list, because a certificate's subject has commas in it.
+pub type Names = Vec<Scalar<String>>;
+
+/// For settings where a key with nothing after it must not count as left out.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 fn checked() -> Option<Part> {

@@ -50,13 +50,15 @@ impl Flags {
         }
         let rule = |pattern| Topic {
             pattern: Scalar(pattern),
+            clients: None,
+            principals: None,
             action: self.action.map(Scalar),
             on_outage: None,
             key: None,
             value: Some(Part::default()),
         };
         Ok(File {
-            kafka: Kafka { bootstrap: Some(List(self.bootstrap)) },
+            kafka: Kafka { bootstrap: Some(List(self.bootstrap)), ..Kafka::default() },
             listen: Listen {
                 address: self.listen.map(Scalar),
                 advertise: self.advertise.map(Scalar),

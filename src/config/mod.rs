@@ -2,30 +2,52 @@
 
 mod explain;
 mod file;
+mod files;
 mod flags;
 mod resolve;
 mod scalar;
+mod security;
+mod watch;
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
+pub use files::Files;
 pub use flags::Flags;
 use reqwest::Url;
 pub use resolve::{ADMIN_PORT, LISTEN_PORT, REGISTRY_PORT};
 use scalar::Scalar;
+pub use watch::Watch;
 
+use crate::kafka::Security;
 use crate::proxy;
 use crate::registry::Credentials;
 use crate::wire::addresses::Address;
 
 pub struct Config {
+    pub fixed: Fixed,
+    pub live: proxy::Live,
+    pub security: Security,
+    /// The SHA-256 of the file.
+    pub hash: String,
+    /// Each certificate's setting, and when it expires.
+    pub certificates: Vec<(String, Duration)>,
+}
+
+/// What only a restart changes.
+#[derive(Clone)]
+pub struct Fixed {
     pub bootstrap: Vec<Address>,
     pub proxy: proxy::Settings,
     pub admin: SocketAddr,
     pub registry: Registry,
+    /// Whether `listen.tls`, `kafka.tls` and `kafka.account.sasl` are set.
+    secured: [bool; 3],
 }
 
+#[derive(Clone, PartialEq)]
 pub enum Registry {
     Confluent {
         url: Url,
@@ -39,6 +61,42 @@ pub enum Registry {
     },
 }
 
+impl Config {
+    /// `files` starts at the config file's directory, and afterwards knows what was read.
+    pub fn load(path: &Path, files: &mut Files) -> anyhow::Result<Self> {
+        let (text, hash) = files.read_exactly(path).map_err(anyhow::Error::msg)?;
+        Ok(Self { hash, ..Self::parse(&text, files).map_err(|error| anyhow!("{}, {error}", path.display()))? })
+    }
+
+    /// An error starts with its line.
+    pub fn parse(text: &str, files: &mut Files) -> std::result::Result<Self, String> {
+        let file: file::File = serde_yaml::from_str(text).map_err(|error| explain::malformed(&error))?;
+        file.resolve(files).map_err(|problem| explain::problem(&problem, text))
+    }
+
+    pub fn from_flags(flags: Flags) -> anyhow::Result<Self> {
+        let file = flags.into_file().map_err(anyhow::Error::msg)?;
+        file.resolve(&mut Files::default())
+            .map_err(|Problem { path, text }| anyhow!("{}: {text}", Flags::name_for(&path)))
+    }
+}
+
+impl Fixed {
+    /// The first setting that differs, if any.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let (ours, theirs) = (&self.proxy, &other.proxy);
+        let sections = [
+            ("`kafka.bootstrap`", self.bootstrap == other.bootstrap),
+            ("`listen`", ours.listen == theirs.listen),
+            ("`admin`", self.admin == other.admin),
+            ("`registry`", self.registry == other.registry),
+            ("`limits`", (ours.memory, ours.connections) == (theirs.memory, theirs.connections)),
+            ("whether TLS or SASL is used", self.secured == other.secured),
+        ];
+        sections.iter().find(|(_, is_same)| !is_same).map(|(name, _)| *name)
+    }
+}
+
 /// A setting that is well-formed and still cannot work.
 struct Problem {
     /// As in `topics[0].value`.
@@ -46,30 +104,18 @@ struct Problem {
     text: String,
 }
 
-impl Config {
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        Self::parse(&text).map_err(|error| anyhow!("{}, {error}", path.display()))
-    }
+type Result<T> = std::result::Result<T, Problem>;
 
-    /// An error starts with its line.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let file: file::File = serde_yaml::from_str(text).map_err(|error| explain::malformed(&error))?;
-        file.resolve().map_err(|problem| explain::problem(&problem, text))
-    }
-
-    pub fn from_flags(flags: Flags) -> anyhow::Result<Self> {
-        flags
-            .into_file()
-            .map_err(anyhow::Error::msg)?
-            .resolve()
-            .map_err(|Problem { path, text }| anyhow!("{}: {text}", Flags::name_for(&path)))
-    }
+fn problem<T>(path: impl Into<String>, text: impl Into<String>) -> Result<T> {
+    Err(Problem { path: path.into(), text: text.into() })
 }
 
 /// A setting that may be left out, or left empty.
 type Optional<T> = Option<Scalar<T>>;
+
+fn given<T>(setting: Optional<T>) -> Option<T> {
+    setting.map(|Scalar(value)| value)
+}
 
 #[cfg(test)]
 mod tests;

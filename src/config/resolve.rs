@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 
 use super::file::{self, File, Kind};
 use super::scalar::Scalar;
-use super::{Config, Optional, Problem, Registry};
-use crate::gate::rules::{PartRule, Rule, Rules};
-use crate::proxy::{self, BrokerPort, ListenSettings, MemoryLimits};
+use super::security::{Secrets, tidy_subject};
+use super::{Config, Files, Fixed, Optional, Registry, Result, given, problem};
+use crate::gate::rules::{NamePattern, PartRule, Rule, Rules};
+use crate::proxy::{self, BrokerPort, ConnectionLimits, ListenSettings, MemoryLimits};
 use crate::registry::Credentials;
 use crate::wire::addresses::{Address, parse_host};
 
@@ -20,20 +22,17 @@ pub const REGISTRY_PORT: u16 = 8081;
 const REGISTRY_REQUESTS_PER_SECOND: u32 = 50;
 /// The protocol's own limit on a frame, and on a batch.
 const SIZE_BYTES_MAX: u64 = i32::MAX as u64;
-
-type Result<T> = std::result::Result<T, Problem>;
-
-fn problem<T>(path: impl Into<String>, text: impl Into<String>) -> Result<T> {
-    Err(Problem { path: path.into(), text: text.into() })
-}
-
-fn given<T>(setting: Optional<T>) -> Option<T> {
-    setting.map(|Scalar(value)| value)
-}
+/// As a broker has them, except for the count.
+const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits {
+    count: 10_000,
+    handshake: Duration::from_secs(10),
+    idle: Duration::from_mins(10),
+    login_frame_bytes: 512 << 10,
+};
 
 impl File {
-    pub(super) fn resolve(self) -> Result<Config> {
-        let Some(bootstrap) = self.kafka.bootstrap.map(|list| list.0).filter(|list| !list.is_empty()) else {
+    pub(super) fn resolve(mut self, files: &mut Files) -> Result<Config> {
+        let Some(bootstrap) = self.kafka.bootstrap.take().map(|list| list.0).filter(|list| !list.is_empty()) else {
             return problem("kafka.bootstrap", "it is required; add `kafka: { bootstrap: [HOST:PORT] }`");
         };
         if self.topics.is_empty() {
@@ -43,14 +42,30 @@ impl File {
             self.topics.into_iter().enumerate().map(|(index, topic)| rule(index, topic)).collect::<Result<_>>()?;
         let mut rules = Rules::new(rules, self.exempt.map(|list| list.0));
         rules.refusal_scope = given(self.refusal_scope).unwrap_or_default();
-        Ok(Config {
+
+        let mut secrets = Secrets { files, certificates: Vec::new() };
+        let tls = self.listen.tls.as_ref().map(|tls| secrets.listener(tls)).transpose()?;
+        let security =
+            secrets.brokers(self.kafka, self.listen.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()))?;
+        let requests_per_second =
+            given(self.limits.registry_requests.take()).map_or(REGISTRY_REQUESTS_PER_SECOND, u32::from);
+        let fixed = Fixed {
             bootstrap,
-            proxy: proxy::Settings { listen: listen(self.listen)?, rules, limits: memory(&self.limits)? },
+            proxy: proxy::Settings {
+                listen: listen(self.listen)?,
+                memory: memory(&self.limits)?,
+                connections: connections(self.limits)?,
+            },
             admin: local_address("admin.address", self.admin.address, ADMIN_PORT)?,
-            registry: registry(
-                self.registry,
-                given(self.limits.registry_requests).map_or(REGISTRY_REQUESTS_PER_SECOND, u32::from),
-            )?,
+            registry: registry(self.registry, requests_per_second)?,
+            secured: [tls.is_some(), security.tls.is_some(), security.sasl.is_some()],
+        };
+        Ok(Config {
+            fixed,
+            live: proxy::Live { rules, tls },
+            security,
+            hash: String::new(),
+            certificates: secrets.certificates,
         })
     }
 }
@@ -68,8 +83,16 @@ fn rule(index: usize, topic: file::Topic) -> Result<Rule> {
             nulls: given(part.nulls).unwrap_or_default(),
         })),
     };
+    let names = |name, list: Option<file::Names>, tidy: fn(&str) -> String| match list {
+        Some(list) if list.is_empty() => {
+            problem(format!("topics[{index}].{name}"), "it is empty; name one, or leave it out to cover all")
+        }
+        list => Ok(list.iter().flatten().map(|Scalar(name)| NamePattern::new(&tidy(name))).collect()),
+    };
     Ok(Rule {
         pattern: topic.pattern.0,
+        clients: names("clients", topic.clients, str::to_owned)?,
+        principals: names("principals", topic.principals, tidy_subject)?,
         action: given(topic.action).unwrap_or_default(),
         on_outage: given(topic.on_outage).unwrap_or_default(),
         key: part("key", topic.key)?,
@@ -79,6 +102,10 @@ fn rule(index: usize, topic: file::Topic) -> Result<Rule> {
 
 fn listen(listen: file::Listen) -> Result<ListenSettings> {
     let address = local_address("listen.address", listen.address, LISTEN_PORT)?;
+    let sni = given(listen.sni);
+    if sni.is_some() && (listen.tls.is_none() || !listen.brokers.is_empty()) {
+        return problem("listen.sni", "it needs `listen.tls`, and takes the place of `listen.brokers`");
+    }
     let advertise = match given(listen.advertise) {
         Some(host) if host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) => {
             return problem(
@@ -87,7 +114,7 @@ fn listen(listen: file::Listen) -> Result<ListenSettings> {
             );
         }
         Some(host) => parse_host(&host).or_else(|error| problem("listen.advertise", error))?,
-        None if address.ip().is_loopback() => address.ip().to_string(),
+        None if address.ip().is_loopback() || sni.is_some() => address.ip().to_string(),
         None => {
             return problem(
                 "listen.advertise",
@@ -106,7 +133,13 @@ fn listen(listen: file::Listen) -> Result<ListenSettings> {
         }
         brokers.insert(node, BrokerPort { port, advertise: given(broker.advertise) });
     }
-    Ok(ListenSettings { address, advertise, brokers })
+    Ok(ListenSettings {
+        address,
+        advertise,
+        brokers,
+        sni,
+        proxy_protocol: given(listen.proxy_protocol).unwrap_or(false),
+    })
 }
 
 fn local_address(path: &str, address: Optional<Address>, default_port: u16) -> Result<SocketAddr> {
@@ -147,15 +180,28 @@ fn registry(registry: file::Registry, requests_per_second: u32) -> Result<Regist
     }
 }
 
-fn memory(limits: &file::Limits) -> Result<MemoryLimits> {
-    let bytes = |name: &str, setting: &Optional<ByteSize>, least: usize, most: u64, default: usize| match setting {
+fn bytes(name: &str, setting: &Optional<ByteSize>, least: usize, most: u64, default: usize) -> Result<usize> {
+    match setting {
         None => Ok(default),
         Some(Scalar(size)) if (least as u64..=most).contains(&size.0) => Ok(size.0 as usize),
         Some(_) => problem(
             format!("limits.{name}"),
             format!("it must be from {} to {}", ByteSize(least as u64), ByteSize(most)),
         ),
-    };
+    }
+}
+
+fn connections(limits: file::Limits) -> Result<ConnectionLimits> {
+    let ConnectionLimits { count, handshake, idle, login_frame_bytes } = CONNECTION_LIMITS;
+    Ok(ConnectionLimits {
+        count: given(limits.connections).map_or(count, |count| count.get() as usize),
+        handshake: given(limits.handshake).unwrap_or(handshake),
+        idle: given(limits.idle).unwrap_or(idle),
+        login_frame_bytes: bytes("login_frame", &limits.login_frame, 1 << 10, 2 << 20, login_frame_bytes)?,
+    })
+}
+
+fn memory(limits: &file::Limits) -> Result<MemoryLimits> {
     let total_bytes =
         bytes("memory", &limits.memory, MemoryLimits::TOTAL_BYTES_MIN, 1 << 40, MemoryLimits::DEFAULT_TOTAL_BYTES)?;
     let defaults = MemoryLimits::within(total_bytes);

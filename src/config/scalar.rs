@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use reqwest::Url;
@@ -11,7 +12,9 @@ use strum::VariantNames;
 
 use super::file::Kind;
 use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy};
+use crate::proxy::Sni;
 use crate::wire::addresses::Address;
+use crate::wire::sasl::Mechanism;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scalar<T>(pub T);
@@ -86,9 +89,24 @@ macro_rules! one_of {
     )*};
 }
 
-from_str!(String, Address, Pattern);
+from_str!(String, Address, Pattern, Sni);
 whole_number!(i32, std::num::NonZeroU16, std::num::NonZeroU32);
-one_of!(Action, Check, Kind, Nulls, OnOutage, RefusalScope, Strategy);
+one_of!(Action, Check, Kind, Mechanism, Nulls, OnOutage, RefusalScope, Strategy);
+
+impl FromText for bool {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.to_ascii_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
+    }
+}
+
+impl FromText for Duration {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let time = humantime::parse_duration(text)
+            .ok()
+            .filter(|time| (Self::from_millis(100)..=Self::from_hours(24 * 365)).contains(time));
+        time.ok_or_else(|| format!("{text:?} is not a time from 100ms to a year, such as 10s or 5m"))
+    }
+}
 
 impl FromText for ByteSize {
     fn from_text(text: &str) -> Result<Self, String> {

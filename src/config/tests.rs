@@ -1,5 +1,5 @@
 use super::*;
-use crate::gate::rules::{Action, Nulls};
+use crate::gate::rules::{Action, Nulls, Sender};
 use crate::proxy::MemoryLimits;
 
 const SMALLEST: &str = "\
@@ -11,22 +11,26 @@ topics:
   - match: orders
 ";
 
-fn with(more: &str) -> Result<Config, String> {
-    Config::parse(&format!("{SMALLEST}{more}"))
+fn parse(text: &str) -> std::result::Result<Config, String> {
+    Config::parse(text, &mut Files::default())
+}
+
+fn with(more: &str) -> std::result::Result<Config, String> {
+    parse(&format!("{SMALLEST}{more}"))
 }
 
 #[test]
 fn the_defaults_are_on_loopback_and_reject() {
     let config = with("listen:\nlimits:\n").unwrap();
     assert_eq!(
-        (config.proxy.listen.address.to_string(), config.admin.to_string()),
+        (config.fixed.proxy.listen.address.to_string(), config.fixed.admin.to_string()),
         ("127.0.0.1:19092".into(), "127.0.0.1:9464".into())
     );
     assert_eq!(
-        config.proxy.limits,
+        config.fixed.proxy.memory,
         MemoryLimits { total_bytes: 256 << 20, frame_bytes: 100 << 20, batch_bytes: 128 << 20 }
     );
-    let rule = config.proxy.rules.guarding("orders").unwrap();
+    let rule = config.live.rules.guarding("orders", Sender::default()).unwrap();
     assert!(rule.action == Action::Reject && rule.key.is_none() && rule.value.is_some());
 }
 
@@ -34,12 +38,12 @@ fn the_defaults_are_on_loopback_and_reject() {
 fn usual_spellings_are_read() {
     let config =
         with("    action: Report\n    key: { nulls: reject }\n    value: off\nlimits: { memory: 64 MiB }").unwrap();
-    let rule = config.proxy.rules.guarding("orders").unwrap();
+    let rule = config.live.rules.guarding("orders", Sender::default()).unwrap();
     assert!(rule.action == Action::Report && rule.key.as_ref().unwrap().nulls == Nulls::Reject && rule.value.is_none());
-    assert_eq!(config.proxy.limits.frame_bytes, 25 << 20);
+    assert_eq!(config.fixed.proxy.memory.frame_bytes, 25 << 20);
 
-    let commas = Config::parse(&SMALLEST.replace("[kafka:9092]", "a:1, [::1]:2").replace('\n', "\r\n")).unwrap();
-    assert_eq!(commas.bootstrap.iter().map(ToString::to_string).collect::<Vec<_>>(), ["a:1", "[::1]:2"]);
+    let commas = parse(&SMALLEST.replace("[kafka:9092]", "a:1, [::1]:2").replace('\n', "\r\n")).unwrap();
+    assert_eq!(commas.fixed.bootstrap.iter().map(ToString::to_string).collect::<Vec<_>>(), ["a:1", "[::1]:2"]);
 }
 
 #[test]
@@ -64,6 +68,11 @@ fn an_error_has_its_line_and_a_suggestion() {
             "line 10: listen.brokers.2.port",
             "choose another",
         ),
+        ("    clients:", "line 7: topics[0].clients: it is empty", "to cover all"),
+        ("listen:\n  sni: b{node}.example.com", "line 8: listen.sni: it needs `listen.tls`", "`listen.brokers`"),
+        ("listen:\n  tls:", "line 8: listen.tls: missing field `cert`", ""),
+        ("listen:\n  tls:\n    key: k\n    cert: nothing.pem", "line 10: listen.tls.cert: cannot read nothing.pem", ""),
+        ("limits: { idle: 10 }", "line 7: limits.idle", "such as 10s or 5m"),
         ("admin: { address: 9464 }", "line 7: admin.address", r#"such as "127.0.0.1:9092""#),
         ("limits:\n  frame: 1GiB", "line 8: limits.memory", "or lower them"),
         ("limits:\n  memory: ${SCHEMAGATE_UNSET}", "line 8: limits.memory", r#""SCHEMAGATE_UNSET" is not set"#),
@@ -78,7 +87,7 @@ fn a_missing_section_says_what_to_add() {
     let lines: Vec<_> = SMALLEST.lines().collect();
     for (section, name) in ["kafka", "registry", "topics"].iter().enumerate() {
         let without = [&lines[..2 * section], &lines[2 * section + 2..]].concat().join("\n");
-        let error = Config::parse(&without).err().unwrap();
+        let error = parse(&without).err().unwrap();
         assert!(error.contains("it is required") && error.contains(&format!("`{name}: ")), "{error}");
     }
 }
@@ -86,8 +95,8 @@ fn a_missing_section_says_what_to_add() {
 #[test]
 fn the_built_in_registry_needs_a_password_off_loopback() {
     let open = SMALLEST.replace("url: http://registry:8081", "kind: builtin\n  address: 0.0.0.0:8081");
-    assert!(Config::parse(&open).err().unwrap().starts_with("line 5: registry.address: off loopback"));
-    assert!(Config::parse(&open.replace("topics:", "  username: ci\n  password: 1234\ntopics:")).is_ok());
+    assert!(parse(&open).err().unwrap().starts_with("line 5: registry.address: off loopback"));
+    assert!(parse(&open.replace("topics:", "  username: ci\n  password: 1234\ntopics:")).is_ok());
 }
 
 #[test]
@@ -95,4 +104,17 @@ fn the_environment_gives_text_and_nothing_more() {
     let variable = |name: &str| (name == "A").then(|| "x: ${B}".to_owned());
     assert_eq!(scalar::expand("pa$$ ${A}${A}", variable).unwrap(), "pa$$ x: ${B}x: ${B}");
     assert!(scalar::expand("${A", variable).is_err());
+}
+
+#[test]
+fn an_error_repeats_no_secret() {
+    for slip in [" https://key:s3cret@host", "\n  url: ftp://key:s3cret@host", "\n  password: [s3cret]"] {
+        let error = parse(&SMALLEST.replace("\n  url: http://registry:8081", slip)).err().unwrap();
+        assert!(error.contains("registry") && !error.contains("s3cret"), "{error}");
+    }
+}
+
+#[test]
+fn principals_are_read_as_tools_spell_them() {
+    assert_eq!(security::tidy_subject(r"User:CN = a b, O=Acme\, Inc"), r"CN=a b,O=Acme\, Inc");
 }

@@ -94,6 +94,11 @@ impl Decision {
         self.target.partition
     }
 
+    /// It does not with acks=0.
+    pub fn broker_answered(&self) -> bool {
+        self.broker_code.is_some()
+    }
+
     /// Whether the broker raised nothing of its own, such as an unknown topic or a missing ACL.
     pub fn broker_agreed(&self) -> bool {
         self.broker_code.is_none_or(|code| if self.fate.is_withheld() { is_answer_to_empty(code) } else { code == 0 })
@@ -109,17 +114,15 @@ impl Decision {
     pub fn outcomes(&self) -> impl Iterator<Item = (Outcome, u32)> {
         let counts = self.guard.as_ref().map(|Guard { findings, .. }| {
             let written = |records| if self.is_written() { records } else { 0 };
-            let (bad, records) = match self.fate {
-                Fate::Forward => (Outcome::Reported, written(findings.invalid)),
-                Fate::ForwardOnly(_) => (Outcome::Rejected, findings.invalid),
-                Fate::Refuse(..) => (Outcome::Rejected, findings.records()),
-                Fate::Defer(..) => (Outcome::Deferred, findings.records()),
+            let (unchecked, others) = match self.fate {
+                Fate::Forward => {
+                    (findings.excused + findings.undecided, (Outcome::Reported, written(findings.invalid)))
+                }
+                Fate::ForwardOnly(_) => (findings.excused, (Outcome::Rejected, findings.invalid + findings.undecided)),
+                Fate::Refuse(..) => (0, (Outcome::Rejected, findings.records())),
+                Fate::Defer(..) => (0, (Outcome::Deferred, findings.records())),
             };
-            [
-                (Outcome::Accepted, written(findings.valid)),
-                (Outcome::Unchecked, written(findings.undecided)),
-                (bad, records),
-            ]
+            [(Outcome::Accepted, written(findings.valid)), (Outcome::Unchecked, written(unchecked)), others]
         });
         counts.into_iter().flatten().filter(|&(_, records)| records > 0)
     }

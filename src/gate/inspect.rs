@@ -4,7 +4,10 @@ use super::judge::{Judge, Verdict};
 use super::{Cause, Part, Reason, SubjectVersion, Violation};
 use crate::wire::Malformed;
 use crate::wire::batch::Batch;
-use crate::wire::codec::{Codec, InflateError, Inflater};
+use crate::wire::codec::{InflateError, Inflater};
+use crate::wire::message_set::MessageSet;
+use crate::wire::produce::FIRST_VERSION_WITH_BATCHES;
+use crate::wire::record::{Record, RecordSet};
 
 /// Bad records in a request that get their own entry in the reply. Clients take the unlisted ones
 /// for innocent, so this is above what their largest default batches hold.
@@ -36,6 +39,8 @@ pub struct Findings {
     pub valid: u32,
     pub invalid: u32,
     pub undecided: u32,
+    /// Undecided too, but the rule lets them pass.
+    pub excused: u32,
     /// How many violations there were of each kind.
     pub kinds: Vec<(Part, Reason, u32)>,
     /// The first violations, in the order of `listed`. A fault of the whole batch is not listed.
@@ -44,29 +49,44 @@ pub struct Findings {
     pub(super) listed: Vec<(i32, Reason)>,
     /// How many valid records used each schema version.
     pub versions: Vec<(SubjectVersion, u32)>,
-    /// The batch without its bad records, if that was asked for and it has good ones too.
+    /// The records that may pass, if that was asked for and the batch has both those and bad ones.
     pub(super) survivors: Option<Vec<u8>>,
 }
 
 /// The batch needs a greater [`Effort`].
 pub struct NeedsRoom;
 
-pub fn inspect(bytes: &[u8], judge: &mut Judge, effort: &mut Effort, salvage: bool) -> Result<Findings, NeedsRoom> {
-    let batch = match Batch::only(bytes) {
-        Ok(batch) => batch,
-        Err(malformed) => return Ok(Findings::of_bad_batch(1, Cause::Malformed(malformed))),
+/// With `salvage`, it also rebuilds the batch without its bad records.
+pub fn inspect(
+    bytes: &[u8],
+    version: i16,
+    judge: &mut Judge,
+    effort: &mut Effort,
+    salvage: bool,
+) -> Result<Findings, NeedsRoom> {
+    // Brokers check no magic in the early versions, so those can hold either kind.
+    let inspected = if version < FIRST_VERSION_WITH_BATCHES && MessageSet::is_one(bytes) {
+        MessageSet::open(bytes).map(|set| inspect_set(&set, judge, effort, salvage))
+    } else {
+        Batch::only(bytes).map(|batch| inspect_set(&batch, judge, effort, salvage))
     };
+    inspected.unwrap_or_else(|malformed| Ok(Findings::of_bad_batch(1, Cause::Malformed(malformed))))
+}
+
+fn inspect_set(
+    batch: &impl RecordSet,
+    judge: &mut Judge,
+    effort: &mut Effort,
+    salvage: bool,
+) -> Result<Findings, NeedsRoom> {
     // The count is only a claim until the records were read, and it must not swamp the metrics.
-    let claimed = batch.header.count.clamp(1, LISTED_MAX as i32) as u32;
+    let claimed = batch.claimed_count().clamp(1, LISTED_MAX as i32) as u32;
     let bad_batch = |cause| Ok(Findings::of_bad_batch(claimed, cause));
-    if !batch.crc_matches() {
-        return bad_batch(Cause::WrongCrc);
-    }
-    if let Err(malformed) = batch.check_produced() {
+    if let Err(malformed) = batch.verify() {
         return bad_batch(Cause::Malformed(malformed));
     }
 
-    let is_compressed = batch.codec != Codec::None;
+    let is_compressed = batch.is_compressed();
     if is_compressed && effort.inflate_bytes_left == 0 {
         // Earlier batches used up the request's share, which is not this one's fault.
         return if effort.is_utmost {
@@ -76,7 +96,7 @@ pub fn inspect(bytes: &[u8], judge: &mut Judge, effort: &mut Effort, salvage: bo
         };
     }
     let room_bytes = effort.inflater.room_bytes();
-    let inflated = effort.inflater.inflate(batch.codec, batch.payload);
+    let inflated = batch.inflate(effort.inflater);
     if is_compressed {
         effort.inflate_bytes_left = effort.inflate_bytes_left.saturating_sub(inflated.map_or(room_bytes, <[u8]>::len));
     }
@@ -88,41 +108,38 @@ pub fn inspect(bytes: &[u8], judge: &mut Judge, effort: &mut Effort, salvage: bo
     };
 
     let explained_max = effort.explained_left.min(EXPLAINED_IN_BATCH_MAX);
-    let mut findings = match judge_records(&batch, plain, judge, effort.listed_left, explained_max) {
+    let mut findings = match judge_records(batch.reader(plain), judge, effort.listed_left, explained_max) {
         Ok(findings) => findings,
         Err(malformed) => return bad_batch(Cause::Malformed(malformed)),
     };
     effort.listed_left -= findings.listed.len();
     effort.explained_left -= findings.explained.len();
-    if salvage && findings.invalid > 0 && findings.invalid < findings.records() {
-        let mut records = batch.records(plain);
-        let all = std::iter::from_fn(|| records.read().ok().flatten());
-        findings.survivors =
-            Some(batch.with_only(all.filter(|record| !matches!(judge.judge(record), Verdict::Invalid(_)))));
+    if salvage && findings.invalid > 0 && findings.valid + findings.excused > 0 {
+        let mut read = batch.reader(plain);
+        let all = std::iter::from_fn(|| read().ok().flatten());
+        findings.survivors = Some(
+            batch.with_only(all.filter(|record| matches!(judge.judge(record), Verdict::Valid | Verdict::Excused))),
+        );
     }
     Ok(findings)
 }
 
-fn judge_records(
-    batch: &Batch,
-    plain: &[u8],
+fn judge_records<'a>(
+    mut read: impl FnMut() -> Result<Option<Record<'a>>, Malformed>,
     judge: &mut Judge,
     listed_max: usize,
     explained_max: usize,
 ) -> Result<Findings, Malformed> {
     let mut findings = Findings::default();
-    let mut records = batch.records(plain);
     let mut index = 0;
-    while let Some(record) = records.read()? {
-        if record.offset_delta != index {
-            return Err(Malformed::Invalid("its offset deltas do not count up from 0"));
-        }
+    while let Some(record) = read()? {
         match judge.judge(&record) {
             Verdict::Valid => {
                 findings.valid += 1;
                 judge.count_valid(&record);
             }
             Verdict::Undecided => findings.undecided += 1,
+            Verdict::Excused => findings.excused += 1,
             Verdict::Invalid(failure) => {
                 let reason = failure.cause.reason();
                 findings.count_violation(failure.part, reason);
@@ -142,7 +159,7 @@ fn judge_records(
 
 impl Findings {
     pub fn records(&self) -> u32 {
-        self.valid + self.invalid + self.undecided
+        self.valid + self.invalid + self.undecided + self.excused
     }
 
     pub(super) fn of_bad_batch(records: u32, cause: Cause) -> Self {

@@ -17,6 +17,8 @@ pub enum Verdict {
     Invalid(Failure),
     /// Not the producer's fault: the same record may pass later.
     Undecided,
+    /// Undecided, and the rule lets it pass.
+    Excused,
 }
 
 /// What [`Judge::explain`] needs to make a [`Violation`], found without allocating.
@@ -44,19 +46,15 @@ impl<'a> Judge<'a> {
 
     #[inline(always)]
     pub fn judge(&mut self, record: &Record) -> Verdict {
-        let mut is_decided = true;
-        if let Some(judge) = &mut self.key {
-            match judge.judge(record.key, record) {
-                Verdict::Valid => {}
-                Verdict::Undecided => is_decided = false,
-                invalid => return invalid,
-            }
-        }
-        let value = match &mut self.value {
-            Some(judge) => judge.judge(record.value, record),
+        let key = match &mut self.key {
+            Some(judge) => judge.judge(record.key, record),
             None => Verdict::Valid,
         };
-        if matches!(value, Verdict::Valid) && !is_decided { Verdict::Undecided } else { value }
+        let value = match &mut self.value {
+            Some(judge) if !matches!(key, Verdict::Invalid(_)) => judge.judge(record.value, record),
+            _ => return key,
+        };
+        if matches!((&key, &value), (_, Verdict::Valid) | (Verdict::Undecided, Verdict::Excused)) { key } else { value }
     }
 
     /// Counts the record that was just found valid under its schema versions.
@@ -80,7 +78,7 @@ impl<'a> Judge<'a> {
     /// The ids that the registry has to be asked about, each with its subject.
     pub fn unanswered(&self) -> impl Iterator<Item = (SchemaId, String)> {
         self.key.iter().chain(&self.value).flat_map(|judge| {
-            let unanswered = judge.ids.iter().filter(|seen| matches!(seen.standing, Standing::Unanswered));
+            let unanswered = judge.ids.iter().filter(|seen| matches!(seen.standing, Standing::Unanswered { .. }));
             unanswered.map(|seen| (seen.id, judge.fixed_subject.as_deref().unwrap_or(judge.topic).to_owned()))
         })
     }
@@ -120,7 +118,9 @@ enum Standing {
     /// Allowed here, with any body.
     Admitted,
     Refused(Cause),
-    Unanswered,
+    Unanswered {
+        is_excused: bool,
+    },
     /// Its schema cannot be loaded, and the rule lets such records pass.
     Excused,
 }
@@ -150,7 +150,8 @@ impl PartJudge<'_> {
             },
             Standing::Admitted => Verdict::Valid,
             Standing::Refused(cause) => invalid(Some(id), cause.clone()),
-            Standing::Unanswered | Standing::Excused => Verdict::Undecided,
+            Standing::Unanswered { is_excused: false } => Verdict::Undecided,
+            Standing::Unanswered { is_excused: true } | Standing::Excused => Verdict::Excused,
         }
     }
 
@@ -169,7 +170,7 @@ impl PartJudge<'_> {
     }
 
     fn look_up(&self, id: SchemaId) -> SeenId {
-        let Lookup { registration, is_current } =
+        let Lookup { registration, is_current, is_outage } =
             self.knowledge.schema(id, self.fixed_subject.as_deref().unwrap_or(self.topic));
         let schema = registration.as_ref().map(|registration| &registration.schema);
         let record_name = schema.and_then(|schema| schema.as_ref().ok()?.record_name());
@@ -177,8 +178,9 @@ impl PartJudge<'_> {
         let version =
             registration.as_ref().zip(subject.as_ref()).and_then(|(known, subject)| known.version_in(subject));
 
+        let is_excused = is_outage && self.on_outage == OnOutage::Pass;
         // What was missing a moment ago may have been registered since.
-        let missing = |cause| if is_current { Standing::Refused(cause) } else { Standing::Unanswered };
+        let missing = |cause| if is_current { Standing::Refused(cause) } else { Standing::Unanswered { is_excused } };
         let standing = match (schema, &subject, version) {
             (None, ..) => missing(Cause::UnknownId),
             (Some(Ok(_)), None, _) => Standing::Refused(Cause::Unnamed),

@@ -3,7 +3,6 @@
 //! A refused partition is forwarded with its records emptied, so the broker still authenticates,
 //! authorises, throttles and orders the request, and writes its other partitions.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -12,9 +11,10 @@ use uuid::Uuid;
 use super::decision::{Decision, Fate, Guard, Target, TopicKey, Why};
 use super::inspect::{Effort, NeedsRoom, inspect};
 use super::judge::Judge;
-use super::rules::{Action, OWN_TOPIC_PREFIX, OnOutage, RefusalScope, Rule, Rules};
+use super::rules::{Action, OWN_TOPIC_PREFIX, OnOutage, RefusalScope, Rule, Rules, Sender};
 use super::{Cause, Findings, Knowledge, Streams};
 use crate::schema::framing::SchemaId;
+use crate::wire::Malformed;
 use crate::wire::api::Upstream;
 use crate::wire::batch::Batch;
 use crate::wire::produce::{Entry, ProduceRequest, Spliced, TopicRef};
@@ -29,7 +29,10 @@ pub struct Attempt<'a> {
     pub streams: &'a Streams,
     /// Whether the client sent ApiVersions v3 or later on this connection, which KafkaJS never does.
     pub client_named_itself: bool,
+    pub principal: Option<&'a str>,
     pub asked_broker: bool,
+    /// Whether the client may write every topic of the request, if the broker was asked.
+    pub may_write_all: Option<bool>,
     pub asked_registry: bool,
     /// Records wait for the registry only if a verdict matters at least this much to them.
     pub waits_from: Option<Stake>,
@@ -40,6 +43,7 @@ pub struct Attempt<'a> {
 pub enum Need {
     TopicNames(Vec<Uuid>),
     Room,
+    Permission,
     Schemas(Vec<Wanted>),
 }
 
@@ -82,6 +86,8 @@ pub struct Plan {
 
 impl Attempt<'_> {
     pub fn plan(&self, request: &ProduceRequest, mut effort: Effort) -> Result<Plan, Need> {
+        let client_id = String::from_utf8_lossy(request.client_id);
+        let sender = Sender { client_id: &client_id, principal: self.principal };
         let (mut unnamed, mut wanted) = (Vec::new(), Vec::new());
         let mut decisions = Vec::with_capacity(request.entries.len());
         for entries in request.entries.chunk_by(|a, b| a.topic == b.topic) {
@@ -96,7 +102,7 @@ impl Attempt<'_> {
                     (TopicKey::Id(id), name)
                 }
             };
-            let topic = Topic { key, rule: name.as_deref().and_then(|name| self.rules.guarding(name)), name };
+            let topic = Topic { key, rule: name.as_deref().and_then(|name| self.rules.guarding(name, sender)), name };
             for entry in entries {
                 decisions.push(
                     self.decide(request, &topic, entry, &mut effort, &mut wanted).map_err(|NeedsRoom| Need::Room)?,
@@ -109,13 +115,14 @@ impl Attempt<'_> {
         if !wanted.is_empty() {
             return Err(Need::Schemas(wanted));
         }
-        if self.refuses_whole(request, &decisions) {
+        // Otherwise the answer for one topic would tell about a record for another that is not the client's.
+        let is_one_topic = || request.entries.windows(2).all(|pair| pair[0].topic == pair[1].topic);
+        if self.refuses_whole(request, &decisions) && (is_one_topic() || self.may_write_all.ok_or(Need::Permission)?) {
             self.withhold_siblings(&mut decisions);
         }
         let has_violations =
             decisions.iter().flat_map(|decision| &decision.guard).any(|guard| guard.findings.invalid > 0);
-        let client_id =
-            if has_violations { String::from_utf8_lossy(request.client_id).into_owned() } else { String::new() };
+        let client_id = if has_violations { client_id.into_owned() } else { String::new() };
         Ok(Plan { decisions, client_id })
     }
 
@@ -144,7 +151,7 @@ impl Attempt<'_> {
             (Some(name), Some(bytes), Some(rule)) => {
                 let salvage = !request.expects_reply() && rule.action == Action::Reject;
                 let mut judge = Judge::new(name, rule, self.knowledge);
-                let mut findings = inspect(bytes, &mut judge, effort, salvage)?;
+                let mut findings = inspect(bytes, request.version, &mut judge, effort, salvage)?;
                 let stake = Stake::under(rule);
                 // A batch that is refused anyway gets one round, to name its other bad records.
                 let is_settled = findings.invalid > 0 && stake > Stake::Report && !salvage && self.asked_registry;
@@ -193,18 +200,20 @@ struct Topic<'a> {
 }
 
 fn fate(findings: &mut Findings, rule: &Rule, retry_code: impl Fn() -> ResponseError) -> Fate {
-    let lacks_verdict = findings.undecided > 0 && rule.on_outage == OnOutage::Retry;
     match findings.survivors.take() {
         _ if rule.action == Action::Report => Fate::Forward,
         None if findings.invalid > 0 => {
             // Damage on the way is worth a retry, and most clients retry this code.
-            let is_corrupt = findings.explained.first().is_some_and(|violation| violation.cause == Cause::WrongCrc);
+            let is_corrupt = findings
+                .explained
+                .first()
+                .is_some_and(|violation| violation.cause == Cause::Malformed(Malformed::WrongCrc));
             Fate::Refuse(
                 if is_corrupt { ResponseError::CorruptMessage } else { ResponseError::InvalidRecord },
                 Why::Violations,
             )
         }
-        _ if lacks_verdict => Fate::Defer(retry_code(), Why::NoVerdict),
+        None if findings.undecided > 0 => Fate::Defer(retry_code(), Why::NoVerdict),
         Some(survivors) => Fate::ForwardOnly(survivors),
         None => Fate::Forward,
     }
@@ -216,9 +225,14 @@ impl Plan {
         self.decisions.iter().all(|decision| decision.fate == Fate::Forward)
     }
 
-    /// Whether any partition was told to try again. With acks=0, only closing the connection tells.
+    /// Whether any partition was told to try again.
     pub fn defers(&self) -> bool {
         self.decisions.iter().any(|decision| matches!(decision.fate, Fate::Defer(..)))
+    }
+
+    /// Whether the broker raised an error of its own for any partition.
+    pub fn broker_objected(&self) -> bool {
+        !self.decisions.iter().all(Decision::broker_agreed)
     }
 
     /// A measure of the memory that it takes.
@@ -228,15 +242,12 @@ impl Plan {
         self.decisions.len() + listed.sum::<usize>()
     }
 
-    /// What goes to the broker in place of `request`, if anything. It takes the rebuilt batches along.
-    pub fn apply<'a>(&mut self, request: &ProduceRequest<'a>, upstream: Upstream) -> Option<Spliced<'a>> {
-        request.with_records(self.decisions.iter_mut().zip(&request.entries).map(|(decision, entry)| {
-            match &mut decision.fate {
-                Fate::Forward => entry.records.map(Cow::from),
-                Fate::ForwardOnly(survivors) => Some(std::mem::take(survivors).into()),
-                // With acks=0, the broker's error for an empty partition would close the connection.
-                Fate::Refuse(..) | Fate::Defer(..) => request.expects_reply().then(|| upstream.no_records().into()),
-            }
+    /// What goes to the broker in place of `request`. It takes the rebuilt batches along.
+    pub fn apply<'a>(&mut self, request: &ProduceRequest<'a>, upstream: Upstream) -> Spliced<'a> {
+        request.with_records(self.decisions.iter_mut().map(|decision| match &mut decision.fate {
+            Fate::Forward => None,
+            Fate::ForwardOnly(survivors) => Some(std::mem::take(survivors).into()),
+            Fate::Refuse(..) | Fate::Defer(..) => Some(upstream.no_records().into()),
         }))
     }
 }

@@ -22,6 +22,8 @@ pub struct Lookup {
     /// Whether this is recent enough to refuse a record by. If it is, no registration means that the
     /// registry has no such id.
     pub is_current: bool,
+    /// Whether the registry fails or hangs. An id can also lack an answer because it was not asked about.
+    pub is_outage: bool,
 }
 
 /// What a registry holds for one id.

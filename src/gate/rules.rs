@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 
 use strum::{EnumString, IntoStaticStr, VariantNames};
-use wildmatch::WildMatch;
+use wildmatch::{WildMatch, WildMatchPattern};
 
 use super::Part;
 
@@ -101,10 +101,22 @@ pub enum RefusalScope {
 #[derive(Debug, Clone)]
 pub struct Rule {
     pub pattern: Pattern,
+    /// Where these are not empty, other senders fall to the next rule.
+    pub clients: Vec<NamePattern>,
+    pub principals: Vec<NamePattern>,
     pub action: Action,
     pub on_outage: OnOutage,
     pub key: Option<PartRule>,
     pub value: Option<PartRule>,
+}
+
+/// A client id or a principal, in which `*` stands for any run of characters.
+pub type NamePattern = WildMatchPattern<'*', '\0'>;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Sender<'a> {
+    pub client_id: &'a str,
+    pub principal: Option<&'a str>,
 }
 
 /// What a key or a value is held to.
@@ -120,7 +132,22 @@ pub struct PartRule {
 impl Rule {
     /// A rule with the default settings: values are checked, keys are not.
     pub fn new(pattern: Pattern, action: Action) -> Self {
-        Self { pattern, action, on_outage: OnOutage::default(), key: None, value: Some(PartRule::default()) }
+        Self {
+            pattern,
+            clients: vec![],
+            principals: vec![],
+            action,
+            on_outage: OnOutage::default(),
+            key: None,
+            value: Some(PartRule::default()),
+        }
+    }
+
+    fn covers(&self, sender: Sender) -> bool {
+        let fits = |patterns: &[NamePattern], name: Option<&str>| {
+            patterns.is_empty() || name.is_some_and(|name| patterns.iter().any(|pattern| pattern.matches(name)))
+        };
+        fits(&self.clients, Some(sender.client_id)) && fits(&self.principals, sender.principal)
     }
 }
 
@@ -163,8 +190,8 @@ impl Pattern {
 #[derive(Debug)]
 pub struct Rules {
     rules: Vec<Rule>,
-    /// The first rule for each exact name, so that a thousand of them cost no more than one.
-    exact: HashMap<String, usize>,
+    /// The rules for each exact name, so that a thousand names cost no more than one.
+    exact: HashMap<String, Vec<usize>>,
     wildcards: Vec<usize>,
     exempt: Vec<Pattern>,
     pub refusal_scope: RefusalScope,
@@ -176,7 +203,7 @@ impl Rules {
         let (mut exact, mut wildcards) = (HashMap::new(), Vec::new());
         for (index, rule) in rules.iter().enumerate() {
             match rule.pattern.exact_name() {
-                Some(name) => drop(exact.entry(name).or_insert(index)),
+                Some(name) => exact.entry(name).or_insert_with(Vec::new).push(index),
                 None => wildcards.push(index),
             }
         }
@@ -185,12 +212,13 @@ impl Rules {
         Self { rules, exact, wildcards, exempt, refusal_scope: RefusalScope::default() }
     }
 
-    /// The first rule that covers a topic, unless it is `off`.
-    pub fn guarding(&self, topic: &str) -> Option<&Rule> {
-        let exact = self.exact.get(topic).copied();
+    /// The first rule that covers a topic and a sender, unless it is `off`.
+    pub fn guarding(&self, topic: &str, sender: Sender) -> Option<&Rule> {
+        let exact =
+            self.exact.get(topic).into_iter().flatten().copied().find(|&index| self.rules[index].covers(sender));
         let wildcard = (self.wildcards.iter().copied())
             .take_while(|&index| exact.is_none_or(|exact| index < exact))
-            .find(|&index| self.rules[index].pattern.0.matches(topic))
+            .find(|&index| self.rules[index].pattern.0.matches(topic) && self.rules[index].covers(sender))
             .filter(|_| !self.exempt.iter().any(|pattern| pattern.0.matches(topic)));
         wildcard.or(exact).map(|index| &self.rules[index]).filter(|rule| rule.action != Action::Off)
     }
@@ -202,7 +230,7 @@ mod tests {
 
     fn action_on(topic: &str, rules: &[(&str, Action)]) -> Option<Action> {
         let rules = rules.iter().map(|(pattern, action)| Rule::new(pattern.parse().unwrap(), *action)).collect();
-        Rules::new(rules, None).guarding(topic).map(|rule| rule.action)
+        Rules::new(rules, None).guarding(topic, Sender::default()).map(|rule| rule.action)
     }
 
     #[test]
@@ -212,6 +240,19 @@ mod tests {
         assert_eq!(action_on("a.c", &rules), Some(Action::Report));
         assert_eq!(action_on("axc", &rules), Some(Action::Reject));
         assert_eq!(action_on("axc", &rules[..3]), None);
+    }
+
+    #[test]
+    fn other_senders_fall_to_the_next_rule() {
+        let rule = |pattern: &str, action| Rule::new(pattern.parse().unwrap(), action);
+        let by_client = Rule { clients: vec![NamePattern::new("shop-*")], ..rule("orders", Action::Reject) };
+        let by_principal = Rule { principals: vec![NamePattern::new("mirror")], ..rule("*", Action::Off) };
+        let rules = Rules::new(vec![by_client, by_principal, rule("orders", Action::Report)], None);
+        let action =
+            |client_id, principal| rules.guarding("orders", Sender { client_id, principal }).map(|rule| rule.action);
+        assert_eq!(action("shop-1", Some("mirror")), Some(Action::Reject));
+        assert_eq!(action("other", Some("mirror")), None);
+        assert_eq!([action("other", Some("alice")), action("mirror", None)], [Some(Action::Report); 2]);
     }
 
     #[test]

@@ -11,11 +11,12 @@ use crate::schema::{Definition, Format};
 use crate::wire::api::Upstream;
 use crate::wire::batch::{Batch, BatchBuilder, Sequence};
 use crate::wire::codec::{Codec, Inflater};
+use crate::wire::message_set::write_message;
 use crate::wire::produce::{ProduceRequest, tests::encoded};
 
 const GOOD: &[u8] = b"\0\0\0\0\x01\x02a";
 const BAD: &[u8] = b"\0\0\0\0\x01\x02\xff";
-/// The registry does not answer for ids from 100 on.
+/// The registry does not answer for id 100, and was not asked about higher ones.
 const PENDING: &[u8] = b"\0\0\0\0\x64\x02a";
 
 struct World;
@@ -33,11 +34,15 @@ impl Knowledge for World {
             3 => (Format::Avro, order, &["orders-value"], true),
             4 => (Format::Protobuf, "", &["orders-value"], false),
             5 => (Format::Avro, r#""bytes""#, &["orders-value"], false),
-            _ => return Lookup { registration: None, is_current: id < 100 },
+            _ => return Lookup { registration: None, is_current: id < 100, is_outage: id == 100 },
         };
         let schema = Definition { format, text: text.into(), imports: vec![] }.compile().map(Arc::new);
         let versions = subjects.iter().map(|&subject| SubjectVersion { subject: subject.into(), deleted, version: 3 });
-        Lookup { registration: Some(Arc::new(Registration::new(schema, versions.collect()))), is_current: true }
+        Lookup {
+            registration: Some(Arc::new(Registration::new(schema, versions.collect()))),
+            is_current: true,
+            is_outage: false,
+        }
     }
 }
 
@@ -82,21 +87,19 @@ impl Rig {
             knowledge: &World,
             streams: &self.streams,
             client_named_itself: false,
+            principal: None,
             asked_broker: !self.may_wait,
+            may_write_all: (!self.may_wait).then_some(self.broker_code.is_none()),
             asked_registry: false,
             waits_from: self.may_wait.then_some(Stake::Report),
         };
         let mut plan = attempt.plan(&request, Effort::new(&mut Inflater::new(10_000), 2, true))?;
         assert!(self.streams.note_request(&plan.decisions));
 
-        let sent: Vec<u8> = plan
-            .apply(&request, Upstream::Kafka)
-            .iter()
-            .flat_map(|frame| frame.slices())
-            .flat_map(|slice| slice.to_vec())
-            .collect();
+        let sent: Vec<u8> =
+            plan.apply(&request, Upstream::Kafka).slices().iter().flat_map(|slice| slice.to_vec()).collect();
         assert_eq!(plan.is_untouched(), sent == frame);
-        let arrived = ProduceRequest::parse(&sent, self.version).map(|request| request.entries).unwrap_or_default();
+        let arrived = ProduceRequest::parse(&sent, self.version).unwrap().entries;
         let forwarded: Vec<_> = arrived.iter().map(|entry| entry.records.unwrap().to_vec()).collect();
         let topics = entries.iter().zip(&forwarded).map(|(&(name, index, _), records)| {
             let code = self.broker_code.unwrap_or(if records.is_empty() { 87 } else { 0 });
@@ -108,10 +111,8 @@ impl Rig {
                 ])
         });
         let mut reply = ProduceResponse::default().with_responses(topics.collect());
-        if self.acks != 0 {
-            plan.settle(&mut reply, self.version);
-            self.streams.note_reply(&plan.decisions);
-        }
+        plan.settle(&mut reply, self.version);
+        self.streams.note_reply(&plan.decisions);
         Ok(Sent {
             plan,
             forwarded,
@@ -269,6 +270,17 @@ fn no_verdict_means_wait_and_then_try_again() {
 }
 
 #[test]
+fn only_an_outage_excuses_a_record() {
+    let passing = || Rig::new().with(|rig| rig.rule.on_outage = OnOutage::Pass);
+    let unasked = prefixed(SchemaId(101), b"");
+    assert_eq!(passing().send(&batch(&[PENDING, &unasked])).codes(), [19]);
+    assert_eq!(
+        passing().with(|rig| rig.acks = 0).send(&batch(&[PENDING, BAD, &unasked])).forwarded,
+        [batch(&[PENDING])]
+    );
+}
+
+#[test]
 fn made_up_ids_are_asked_about_a_few_at_a_time() {
     let values: Vec<_> = (100..1200).map(|id| prefixed(SchemaId(id), b"")).collect();
     let flood = batch(&values.iter().map(Vec::as_slice).collect::<Vec<_>>());
@@ -310,6 +322,61 @@ fn idempotent_kafkajs_is_refused_for_all_partitions_or_none() {
 }
 
 #[test]
+fn a_refusal_spreads_to_other_topics_only_if_the_client_may_write_them_all() {
+    let entries = [("orders", 0, Some(&sequenced(0, BAD)[..])), ("logs", 0, Some(&sequenced(0, GOOD)[..]))];
+    let kafkajs = || Rig::new().with(|rig| rig.version = 7);
+    assert_eq!(kafkajs().with(|rig| rig.may_wait = true).try_send(&entries).err(), Some(Need::Permission));
+    assert_eq!(
+        kafkajs().with(|rig| rig.broker_code = Some(29)).try_send(&entries).unwrap().forwarded[1],
+        sequenced(0, GOOD)
+    );
+}
+
+fn message_set(magic: u8, codec: Codec, values: &[&[u8]]) -> Vec<u8> {
+    let plain: Vec<u8> =
+        values.iter().flat_map(|value| write_message(magic, Codec::None, 5, Some(b"k"), Some(value))).collect();
+    if codec == Codec::None { plain } else { write_message(magic, codec, 5, None, Some(&codec.compress(&plain))) }
+}
+
+#[test]
+fn message_sets_get_the_same_checks() {
+    for (version, magic) in [(0, 0), (1, 0), (2, 1)] {
+        for codec in [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4] {
+            let mut rig = Rig::new().with(|rig| rig.version = version);
+            assert_eq!(rig.send(&message_set(magic, codec, &[GOOD, GOOD])).outcomes(), [(Outcome::Accepted, 2)]);
+            let mixed = message_set(magic, codec, &[GOOD, BAD, GOOD]);
+            assert_eq!(rig.send(&mixed).outcomes(), [(Outcome::Rejected, 3)]);
+            rig.acks = 0;
+            assert_eq!(rig.send(&mixed).forwarded, [message_set(magic, codec, &[GOOD, GOOD])]);
+        }
+    }
+}
+
+#[test]
+fn a_message_set_that_hides_anything_is_refused() {
+    let mut rig = Rig::new().with(|rig| rig.version = 2);
+    assert_eq!([rig.send(&batch(&[GOOD])).codes(), rig.send(&batch(&[BAD])).codes()], [[0], [87]]);
+    let (plain, packed) = (message_set(1, Codec::None, &[GOOD]), message_set(1, Codec::Gzip, &[GOOD]));
+    let wrapped = |magic, inner: &[u8]| write_message(magic, Codec::Gzip, 5, None, Some(&Codec::Gzip.compress(inner)));
+    let mut damaged = plain.clone();
+    damaged[20] ^= 1;
+    for (set, complaint) in [
+        ([plain.clone(), batch(&[BAD])].concat(), "its messages differ in magic"),
+        ([batch(&[GOOD]), plain.clone()].concat(), "bytes follow the first batch"),
+        (wrapped(0, &plain), "its messages differ in magic"),
+        (wrapped(1, &packed), "a compressed message is not alone in it"),
+        ([&plain[..], &packed].concat(), "a compressed message is not alone in it"),
+        (packed.repeat(2), "bytes follow a compressed message"),
+        (wrapped(1, &[]), "a compressed message is empty"),
+        (message_set(1, Codec::Zstd, &[GOOD]), "its codec is unknown"),
+        ([&plain[..], &plain[..20]].concat(), "it ends too early"),
+        (wrapped(1, &damaged), "its CRC is wrong"),
+    ] {
+        assert_eq!(rig.send(&set).message(), format!("malformed_batch: the batch cannot be read: {complaint}"));
+    }
+}
+
+#[test]
 fn with_acks_0_only_the_bad_records_are_dropped() {
     let mut rig = Rig::new().with(|rig| rig.acks = 0);
     for codec in [Codec::None, Codec::Lz4] {
@@ -317,9 +384,10 @@ fn with_acks_0_only_the_bad_records_are_dropped() {
         assert_eq!(sent.forwarded, [build(&[GOOD, GOOD], codec, Sequence::NONE)]);
         assert_eq!(sent.outcomes(), [(Outcome::Accepted, 2), (Outcome::Rejected, 2)]);
     }
-    assert!(rig.send(&batch(&[BAD])).forwarded.is_empty());
-    let undecided = rig.send(&batch(&[GOOD, BAD, PENDING]));
-    assert!(undecided.forwarded.is_empty() && undecided.plan.defers());
+    assert_eq!(rig.send(&batch(&[BAD])).forwarded, [b""]);
+    assert_eq!(rig.send(&batch(&[GOOD, BAD, PENDING])).forwarded, [batch(&[GOOD])]);
+    let undecided = rig.send(&batch(&[GOOD, PENDING]));
+    assert!(undecided.forwarded == [b""] && undecided.plan.defers());
 }
 
 #[test]
@@ -343,7 +411,8 @@ fn a_bomb_costs_its_own_batch_and_many_cost_the_others_a_retry() {
         (build(&[&[0; 20_000]], Codec::Zstd, Sequence::NONE), build(&[GOOD], Codec::Zstd, Sequence::NONE));
     let entries =
         [&bomb, &good, &bomb, &good].into_iter().zip(0..).map(|(batch, index)| ("orders", index, Some(&batch[..])));
-    let sent = Rig::new().try_send(&entries.collect::<Vec<_>>()).unwrap();
+    let sent =
+        Rig::new().with(|rig| rig.rule.on_outage = OnOutage::Pass).try_send(&entries.collect::<Vec<_>>()).unwrap();
     assert_eq!(sent.codes(), [87, 0, 87, 19]);
     assert_eq!(sent.message(), "too_large: the batch decompresses to more than 10000 bytes");
 }

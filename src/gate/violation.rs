@@ -61,8 +61,6 @@ pub enum Cause {
     TooManyIds(usize),
     #[error("the batch cannot be read: {0}")]
     Malformed(Malformed),
-    #[error("the batch's CRC is wrong")]
-    WrongCrc,
     #[error("the batch decompresses to more than {0} bytes")]
     InflatesPast(usize),
 }
@@ -78,7 +76,7 @@ impl Cause {
             Self::Null => Reason::NullNotAllowed,
             Self::Payload(fault) if !fault.flaw.is_limit() => Reason::InvalidPayload,
             Self::Payload(_) | Self::TooManyIds(_) | Self::InflatesPast(_) => Reason::TooLarge,
-            Self::Malformed(_) | Self::WrongCrc => Reason::MalformedBatch,
+            Self::Malformed(_) => Reason::MalformedBatch,
         }
     }
 }

@@ -1,46 +1,70 @@
 //! Where the brokers are.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use arc_swap::ArcSwap;
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use parking_lot::Mutex;
+use rustls::ClientConfig;
+use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::{Socket, topic_name};
+use super::{Security, Socket, is_misconfigured, topic_name};
 use crate::wire::addresses::Address;
 use crate::wire::api::Upstream;
 
 /// How long one address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// A broker that takes longer over Metadata is passed over for another.
+const KEPT_CONNECTION_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub struct Cluster {
     seeds: Vec<Address>,
     pub upstream: Upstream,
+    pub security: ArcSwap<Security>,
     /// Every broker that was ever seen. One that is down keeps its last address.
     brokers: Mutex<BTreeMap<i32, Address>>,
+    /// The connection that last gave metadata.
+    informant: Mutex<Option<Connection>>,
     turn: AtomicUsize,
 }
 
 impl Cluster {
-    pub fn new(seeds: Vec<Address>, upstream: Upstream) -> Self {
-        Self { seeds, upstream, brokers: Mutex::default(), turn: AtomicUsize::new(0) }
+    pub fn new(seeds: Vec<Address>, upstream: Upstream, security: Security) -> Self {
+        let security = ArcSwap::from_pointee(security);
+        Self {
+            seeds,
+            upstream,
+            security,
+            brokers: Mutex::default(),
+            informant: Mutex::default(),
+            turn: AtomicUsize::new(0),
+        }
     }
 
     pub fn note_broker(&self, node: i32, address: Address) {
         self.brokers.lock().insert(node, address);
     }
 
-    /// Opens a socket for a client's traffic, to one broker or to any.
-    pub async fn connect(&self, node: Option<i32>) -> anyhow::Result<Socket> {
+    pub fn knows(&self, node: i32) -> bool {
+        self.brokers.lock().contains_key(&node)
+    }
+
+    /// Opens a socket for a client's traffic, to one broker or to any. It has no rights but those of `tls`.
+    pub async fn connect(&self, node: Option<i32>, tls: Option<Arc<ClientConfig>>) -> anyhow::Result<Socket> {
+        let tls = &tls;
+        let connect = |address| async move { Socket::connect(&address, tls.clone()).await };
         match node {
-            Some(node) => Socket::connect(&self.address_of(node)?).await,
-            None => self.first_to_answer(|address| async move { Socket::connect(&address).await }).await,
+            Some(node) => connect(self.address_of(node)?).await,
+            None => self.first_to_answer(connect).await,
         }
     }
 
@@ -54,12 +78,27 @@ impl Cluster {
         let request = &MetadataRequest::default()
             .with_topics(Some(topics.into_iter().collect()))
             .with_allow_auto_topic_creation(false);
-        let ask = |address| async move {
-            let metadata = Connection::open(address, self.upstream).await?.call(request).await?;
+        let ask = |mut connection: Connection| async move {
+            let metadata = connection.call(request).await?;
             ensure!(!metadata.brokers.is_empty(), "the cluster lists no brokers yet");
-            Ok(metadata)
+            Ok((connection, metadata))
         };
-        let metadata = self.first_to_answer(ask).await?;
+        let security = &self.security.load_full();
+        let ask_afresh = |address: Address| async move {
+            let asked = ask(Connection::open(address.clone(), self.upstream, security).await?).await;
+            if asked.is_err() && security.sasl.is_none() {
+                Connection::ensure_no_login(address, self.upstream, security).await?;
+            }
+            asked
+        };
+
+        let kept = self.informant.lock().take().filter(Connection::is_usable);
+        let (informant, metadata) =
+            match OptionFuture::from(kept.map(|kept| timeout(KEPT_CONNECTION_TIME_MAX, ask(kept)))).await {
+                Some(Ok(Ok(answer))) => answer,
+                _ => self.first_to_answer(ask_afresh).await?,
+            };
+        *self.informant.lock() = Some(informant);
         for broker in &metadata.brokers {
             self.note_broker(
                 broker.node_id.0,
@@ -71,7 +110,7 @@ impl Cluster {
 
     /// Opens a connection of the proxy's own.
     pub(super) async fn open(&self, node: i32) -> anyhow::Result<Connection> {
-        Connection::open(self.address_of(node)?, self.upstream).await
+        Connection::open(self.address_of(node)?, self.upstream, &self.security.load_full()).await
     }
 
     fn address_of(&self, node: i32) -> anyhow::Result<Address> {
@@ -92,8 +131,10 @@ impl Cluster {
         let (mut running, mut failure) = (FuturesUnordered::new(), anyhow!("no broker is configured"));
         loop {
             running.extend(untried.next().map(&attempt));
-            match tokio::time::timeout(HEAD_START, running.next()).await {
+            match timeout(HEAD_START, running.next()).await {
                 Ok(Some(Ok(answer))) => return Ok(answer),
+                // That says more than a broker that is down.
+                Ok(Some(Err(_))) if is_misconfigured(&failure) => {}
                 Ok(Some(Err(error))) => failure = error,
                 Ok(None) => return Err(failure),
                 Err(_still_waiting) => {}

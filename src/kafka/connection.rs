@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::{Request, VersionRange};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::Instant;
 
-use super::{Socket, check};
+use super::account::{Sasl, Security};
+use super::{Misconfigured, Socket, check};
 use crate::wire::addresses::Address;
 use crate::wire::api::Upstream;
 use crate::wire::frame::{self, REPLY_START_BYTES, Reply, ReplyStart};
@@ -17,6 +20,9 @@ const REPLY_TIME_MAX: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: usize = 100 << 20;
 /// Later versions of Produce and Fetch name topics by id.
 const LAST_VERSION_WITH_NAMES: i16 = 12;
+const TLS_ALERT: [u8; 2] = [0x15, 0x03];
+/// SCRAM takes two.
+const LOGIN_STEPS_MAX: usize = 3;
 
 /// After an error, or a call that was cancelled, it must be dropped.
 pub struct Connection {
@@ -25,18 +31,40 @@ pub struct Connection {
     upstream: Upstream,
     offered: HashMap<i16, VersionRange>,
     correlation_id: i32,
+    /// Well before the broker ends the login's session.
+    use_until: Option<Instant>,
 }
 
 impl Connection {
-    pub async fn open(address: Address, upstream: Upstream) -> anyhow::Result<Self> {
-        let socket = Socket::connect(&address).await?;
-        let mut connection = Self { socket, address, upstream, offered: HashMap::new(), correlation_id: 0 };
-        let offer = connection.call_as(&ApiVersionsRequest::default(), 0).await?;
-        check(offer.error_code)?;
-        let ranges =
-            offer.api_keys.iter().map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version }));
-        connection.offered = ranges.collect();
+    pub async fn open(address: Address, upstream: Upstream, security: &Security) -> anyhow::Result<Self> {
+        let mut connection = Self::greet(address, upstream, security).await?;
+        if let Some(sasl) = &security.sasl {
+            connection.log_in(sasl).await?;
+        }
         Ok(connection)
+    }
+
+    /// Fails if a broker would not serve without a login, which it shows only by hanging up.
+    pub async fn ensure_no_login(
+        address: Address,
+        upstream: Upstream,
+        security: &Security,
+    ) -> Result<(), Misconfigured> {
+        let ask =
+            async { Self::greet(address, upstream, security).await?.call(&SaslHandshakeRequest::default()).await };
+        match ask.await {
+            Ok(reply) if check(reply.error_code) == Err(ResponseError::UnsupportedSaslMechanism) => {
+                Err(Misconfigured(format!(
+                    "the brokers ask for a login; add `kafka.account.sasl` with one of their mechanisms: {:?}",
+                    reply.mechanisms
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.use_until.is_none_or(|until| Instant::now() < until)
     }
 
     /// Sends a request at the newest version that both sides have.
@@ -51,6 +79,41 @@ impl Connection {
         self.call_as(request, version).await
     }
 
+    async fn greet(address: Address, upstream: Upstream, security: &Security) -> anyhow::Result<Self> {
+        let socket = Socket::connect(&address, security.own_tls()).await?;
+        let mut connection =
+            Self { socket, address, upstream, offered: HashMap::new(), correlation_id: 0, use_until: None };
+        let offer = connection.call_as(&ApiVersionsRequest::default(), 0).await?;
+        check(offer.error_code)?;
+        let ranges =
+            offer.api_keys.iter().map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version }));
+        connection.offered = ranges.collect();
+        Ok(connection)
+    }
+
+    async fn log_in(&mut self, sasl: &Sasl) -> anyhow::Result<()> {
+        let refusal = |why: &str| Misconfigured(format!("the broker refused `kafka.account.sasl`: {why}"));
+        let (started, (mechanism, mut dialogue)) = (Instant::now(), sasl.start().await?);
+        let agreed = self.call(&SaslHandshakeRequest::default().with_mechanism(<&str>::from(mechanism).into())).await?;
+        match check(agreed.error_code) {
+            Ok(()) => {}
+            Err(ResponseError::IllegalSaslState) => Err(refusal("this listener has no SASL"))?,
+            Err(_) => Err(refusal(&format!("its mechanisms are {:?}", agreed.mechanisms)))?,
+        }
+        let mut token = dialogue.step(None)?;
+        for _ in 0..LOGIN_STEPS_MAX {
+            let reply = self.call(&SaslAuthenticateRequest::default().with_auth_bytes(token.into())).await?;
+            ensure!(reply.error_code == 0, refusal(reply.error_message.as_deref().unwrap_or("it gave no reason")));
+            token = dialogue.step(Some(&reply.auth_bytes))?;
+            if mechanism.is_complete(&reply.auth_bytes) {
+                let lifetime = u64::try_from(reply.session_lifetime_ms).ok().filter(|&lifetime| lifetime > 0);
+                self.use_until = lifetime.and_then(|lifetime| started.checked_add(Duration::from_millis(lifetime / 2)));
+                return Ok(());
+            }
+        }
+        Err(refusal("the login does not end").into())
+    }
+
     async fn call_as<R: Request>(&mut self, request: &R, version: i16) -> anyhow::Result<R::Response> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let request = frame::encode_request(request, version, self.correlation_id)?;
@@ -62,15 +125,22 @@ impl Connection {
     async fn exchange(&mut self, request: &[u8]) -> anyhow::Result<Vec<u8>> {
         let Socket { reader, writer } = &mut self.socket;
         writer.write_all(request).await?;
+        writer.flush().await?;
         let mut reply = vec![0; REPLY_START_BYTES];
-        reader
-            .read_exact(&mut reply)
-            .await
-            .context("it closed the connection, as it does where it expects TLS or a login")?;
+        let read = reader.read_exact(&mut reply).await;
+        ensure!(!reply.starts_with(&TLS_ALERT), Misconfigured("it expects TLS; add `kafka.tls`".into()));
+        if let Some(rustls::Error::AlertReceived(alert)) =
+            read.as_ref().err().and_then(|error| error.get_ref()?.downcast_ref())
+        {
+            Err(Misconfigured(format!(
+                "it ended TLS with {alert:?}; if it asks for certificates, add `kafka.account.tls` with one that it trusts"
+            )))?;
+        }
+        read?;
         let start = ReplyStart::read(&reply)?;
         ensure!(
             start.correlation_id == self.correlation_id && start.frame_bytes <= REPLY_BYTES_MAX,
-            "it does not speak plain Kafka"
+            "it does not speak Kafka"
         );
         reply.resize(start.frame_bytes, 0);
         reader.read_exact(&mut reply[REPLY_START_BYTES..]).await?;

@@ -1,20 +1,36 @@
 //! Connections to brokers, and the few requests that the proxy makes on its own behalf.
 
+mod account;
 mod cluster;
 mod connection;
 mod partition;
-mod socket;
+pub mod socket;
+pub mod tls;
 mod topics;
 
+pub use account::{Grant, Sasl, Security, Token};
 pub use cluster::Cluster;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
 pub use partition::{Partition, StoredRecord};
 pub use socket::{Reader, Socket, Writer};
 
-/// Turns a reply's error code into an error.
-fn check(code: i16) -> Result<(), kafka_protocol::ResponseError> {
-    kafka_protocol::ResponseError::try_from_code(code).map_or(Ok(()), Err)
+/// The broker answered, and the config does not suit it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Misconfigured(String);
+
+/// Whether only a change of config would help, as with a wrong password or an untrusted certificate.
+pub fn is_misconfigured(error: &anyhow::Error) -> bool {
+    let from_tls = |error: &std::io::Error| error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>());
+    error.is::<Misconfigured>() || error.downcast_ref().is_some_and(from_tls)
 }
 
-fn topic_name(name: &str) -> kafka_protocol::messages::TopicName {
-    kafka_protocol::messages::TopicName(name.to_owned().into())
+/// Turns a reply's error code into an error.
+fn check(code: i16) -> Result<(), ResponseError> {
+    ResponseError::try_from_code(code).map_or(Ok(()), Err)
+}
+
+fn topic_name(name: &str) -> TopicName {
+    TopicName(name.to_owned().into())
 }

@@ -96,7 +96,7 @@ impl Partition {
         request: &R,
         read: impl FnOnce(R::Response) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let mut leader = match self.leader.take() {
+        let mut leader = match self.leader.take().filter(Connection::is_usable) {
             Some(leader) => leader,
             None => self.find_leader().await?,
         };

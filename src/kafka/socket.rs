@@ -1,18 +1,23 @@
 //! Byte streams to brokers and from clients. What is above this does not know their transport.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use rustls::ClientConfig;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
 use crate::wire::addresses::Address;
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
 /// Finds peers that vanished without closing, and keeps load balancers from dropping idle connections.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
+/// One TLS record. By itself rustls reads 4 KiB at a time.
+const TLS_READ_BYTES: usize = 17 << 10;
 
 pub type Reader = Box<dyn AsyncRead + Send + Sync + Unpin>;
 pub type Writer = Box<dyn AsyncWrite + Send + Sync + Unpin>;
@@ -23,16 +28,30 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
-        let (reader, writer) = stream.into_split();
-        Ok(Self { reader: Box::new(reader), writer: Box::new(writer) })
+    pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Sync + 'static) -> Self {
+        let (reader, writer) = tokio::io::split(stream);
+        Self { reader: Box::new(reader), writer: Box::new(writer) }
     }
 
-    pub async fn connect(address: &Address) -> anyhow::Result<Self> {
-        let connecting = tokio::time::timeout(CONNECT_TIME_MAX, TcpStream::connect((&*address.host, address.port)));
-        let connected = connecting.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-        connected.and_then(Self::new).with_context(|| format!("cannot connect to {address}"))
+    pub async fn connect(address: &Address, tls: Option<Arc<ClientConfig>>) -> anyhow::Result<Self> {
+        let connecting = async {
+            let stream = TcpStream::connect((&*address.host, address.port)).await?;
+            tune(&stream)?;
+            let Some(tls) = tls else { return anyhow::Ok(Self::new(stream)) };
+            let handshake = TlsConnector::from(tls).connect(address.host.clone().try_into()?, under_tls(stream));
+            Ok(Self::new(handshake.await.context("the TLS handshake failed")?))
+        };
+        let connected =
+            tokio::time::timeout(CONNECT_TIME_MAX, connecting).await.unwrap_or_else(|late| Err(late.into()));
+        connected.with_context(|| format!("cannot connect to {address}"))
     }
+}
+
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))
+}
+
+pub fn under_tls<S: AsyncRead>(stream: S) -> BufReader<S> {
+    BufReader::with_capacity(TLS_READ_BYTES, stream)
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Context;
+use backon::{ConstantBuilder, Retryable};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -12,7 +13,9 @@ use super::{Cluster, check, topic_name};
 
 const REPLICAS_MAX: usize = 3;
 const CREATE_TIME_MAX_MS: i32 = 8000;
+const BROKERS_AWAITED_SECONDS: usize = 15;
 const TOPIC_RESOURCE: i8 = 2;
+const BROKER_RESOURCE: i8 = 4;
 
 impl Cluster {
     /// Creates a topic of one partition, as durable as the cluster allows, unless it exists.
@@ -22,7 +25,7 @@ impl Cluster {
             Err(ResponseError::UnknownTopicOrPartition) => {}
             known => return Ok(known?),
         }
-        let replicas = metadata.brokers.len().min(REPLICAS_MAX);
+        let replicas = self.await_brokers(metadata.brokers[0].node_id.0).await?;
         let durability = [
             ("min.insync.replicas", if replicas < REPLICAS_MAX { "1" } else { "2" }),
             ("unclean.leader.election.enable", "false"),
@@ -51,12 +54,32 @@ impl Cluster {
     }
 
     pub async fn topic_settings(&self, name: &str) -> anyhow::Result<HashMap<String, String>> {
+        self.settings(self.discover().await?[0], TOPIC_RESOURCE, name).await
+    }
+
+    /// How many replicas a new topic gets. In a cluster that is still starting, it waits a while for
+    /// as many brokers as the cluster wants for its own offsets.
+    async fn await_brokers(&self, node: i32) -> anyhow::Result<usize> {
+        let settings = self.settings(node, BROKER_RESOURCE, &node.to_string()).await.unwrap_or_default();
+        let wanted = settings
+            .get("offsets.topic.replication.factor")
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(1)
+            .min(REPLICAS_MAX);
+        let enough = || async { self.discover().await.ok().filter(|nodes| nodes.len() >= wanted).ok_or(()) };
+        if enough.retry(ConstantBuilder::new().with_max_times(BROKERS_AWAITED_SECONDS)).await.is_err() {
+            tracing::warn!(wanted, "too few brokers are up, so a new topic gets fewer replicas than it should");
+        }
+        Ok(self.discover().await?.len().min(REPLICAS_MAX))
+    }
+
+    async fn settings(&self, node: i32, resource_type: i8, name: &str) -> anyhow::Result<HashMap<String, String>> {
         let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(topic_name(name).0)
+            .with_resource_type(resource_type)
+            .with_resource_name(name.to_owned().into())
             .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let reply = self.open(self.metadata(None).await?.brokers[0].node_id.0).await?.call(&request).await?;
+        let reply =
+            self.open(node).await?.call(&DescribeConfigsRequest::default().with_resources(vec![resource])).await?;
         let result = reply.results.first().context("the broker did not answer for the topic")?;
         check(result.error_code)?;
         Ok(result

@@ -6,6 +6,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -13,14 +14,17 @@ use uuid::Uuid;
 use super::Proxy;
 use super::connection::Connection;
 use super::hangup::Hangup;
-use super::pending::{Pending, Treatment};
+use super::memory::Reservation;
+use super::pending::Treatment;
 use super::pipe::Sender;
-use super::topic_names::{self, QUERY_CORRELATION_ID, QUERY_VERSION};
+use super::topic_names;
 use crate::gate::{Attempt, Effort, Knowledge, Lookup, Need, Plan, Stake};
 use crate::registry::{Asker, View};
 use crate::schema::framing::SchemaId;
 use crate::wire::codec::Inflater;
+use crate::wire::frame::RequestStart;
 use crate::wire::produce::ProduceRequest;
+use crate::wire::produce_reply;
 
 /// Up to these sizes, a check takes a few milliseconds at most and runs among the other connections.
 const INLINE_FRAME_BYTES_MAX: usize = 4 << 20;
@@ -30,6 +34,10 @@ const INLINE_ROOMS: usize = 4;
 const LARGE_ROOM_BYTES: usize = 16 << 20;
 /// How many of the largest batches one request may hold before the rest are told to try again.
 const LARGE_ROOMS: usize = 8;
+const UNRESERVED_PARTITIONS_MAX: usize = 1000;
+const PLAN_BYTES_PER_PARTITION: usize = 400;
+/// By then the client has given up.
+const RESERVE_TIME_MAX: Duration = Duration::from_secs(30);
 /// A connection that has been checking for this long lets the others run.
 const TURN: Duration = Duration::from_millis(2);
 
@@ -37,8 +45,8 @@ thread_local! {
     static INFLATER: RefCell<Option<Inflater>> = const { RefCell::new(None) };
 }
 
-pub struct Checker<'c> {
-    connection: &'c Connection,
+pub struct Checker<'c, 'p> {
+    connection: &'c Connection<'p>,
     asker: Asker,
     pub client_named_itself: bool,
     checked_this_turn: Duration,
@@ -50,14 +58,29 @@ struct Progress {
     /// `None` while it is checked inline.
     room_bytes: Option<usize>,
     asked_broker: bool,
+    may_write_all: Option<bool>,
     asked_registry: bool,
     waits_from: Option<Stake>,
     in_registry: Duration,
 }
 
-impl<'c> Checker<'c> {
-    pub fn new(connection: &'c Connection) -> Self {
+impl<'c, 'p> Checker<'c, 'p> {
+    pub fn new(connection: &'c Connection<'p>) -> Self {
         Self { connection, asker: Asker::default(), client_named_itself: false, checked_this_turn: Duration::ZERO }
+    }
+
+    /// Takes the memory for the plan of a request with very many partitions.
+    pub async fn reserve(
+        &self,
+        request: &ProduceRequest<'_>,
+        sender: &mut Sender<'_, '_>,
+    ) -> Result<Option<Reservation>, Hangup> {
+        if request.entries.len() <= UNRESERVED_PARTITIONS_MAX {
+            return Ok(None);
+        }
+        sender.flush().await?;
+        let reserving = self.connection.proxy.memory.plans.reserve(request.entries.len() * PLAN_BYTES_PER_PARTITION);
+        Box::pin(tokio::time::timeout(RESERVE_TIME_MAX, reserving)).await.map(Some).map_err(|_| Hangup::Stalled)
     }
 
     /// Returns the plan, and when it was made.
@@ -78,6 +101,7 @@ impl<'c> Checker<'c> {
             arrived,
             room_bytes: None,
             asked_broker: false,
+            may_write_all: None,
             asked_registry: false,
             waits_from,
             in_registry: Duration::ZERO,
@@ -106,19 +130,20 @@ impl<'c> Checker<'c> {
         progress: &mut Progress,
         sender: &mut Sender<'_, '_>,
     ) -> Result<Plan, Hangup> {
-        let Proxy { cache, memory, .. } = &*self.connection.proxy;
+        let Proxy { cache, memory, .. } = &**self.connection.proxy;
         sender.flush().await?;
         loop {
             match need {
                 Need::TopicNames(ids) => {
-                    self.ask_broker(&ids, sender).await?;
+                    self.learn_names(&ids, sender).await?;
                     progress.asked_broker = true;
                     // That was a wait for the broker, so the registry's time starts now.
                     progress.arrived = Instant::now();
                 }
+                Need::Permission => progress.may_write_all = Some(self.may_write(request, sender).await?),
                 Need::Schemas(wanted) => {
                     let started = Instant::now();
-                    let waits_from = self.asker.ask(cache, &wanted, progress.arrived).await;
+                    let waits_from = self.asker.ask(cache, &wanted, progress.view(started)).await;
                     progress.waits_from = waits_from.zip(progress.waits_from).map(|(now, before)| now.max(before));
                     progress.asked_registry = true;
                     progress.in_registry += started.elapsed();
@@ -175,26 +200,50 @@ impl<'c> Checker<'c> {
         now: Instant,
     ) -> Result<Plan, Need> {
         let Connection { proxy, streams, .. } = self.connection;
-        let &Progress { arrived, asked_broker, asked_registry, waits_from, .. } = progress;
-        let knowledge = &Known { proxy, view: View { arrived, now, is_patient: waits_from == Some(Stake::Report) } };
-        let (rules, streams, client_named_itself) = (&proxy.rules, &*streams.lock(), self.client_named_itself);
-        Attempt { rules, knowledge, streams, client_named_itself, asked_broker, asked_registry, waits_from }
-            .plan(request, effort)
+        let &Progress { asked_broker, may_write_all, asked_registry, waits_from, .. } = progress;
+        let attempt = Attempt {
+            rules: &proxy.live.load().rules,
+            knowledge: &Known { proxy, view: progress.view(now) },
+            streams: &streams.lock(),
+            client_named_itself: self.client_named_itself,
+            principal: self.connection.peer().principal,
+            asked_broker,
+            may_write_all,
+            asked_registry,
+            waits_from,
+        };
+        attempt.plan(request, effort)
     }
 
-    /// Asks on the client's own connection, and so with the client's own rights.
-    async fn ask_broker(&self, ids: &[Uuid], sender: &mut Sender<'_, '_>) -> Result<(), Hangup> {
-        let (keep, kept) = oneshot::channel();
+    async fn learn_names(&self, ids: &[Uuid], sender: &mut Sender<'_, '_>) -> Result<(), Hangup> {
         let query = topic_names::query(ids).map_err(Hangup::MalformedReply)?;
-        let treatment = Treatment::Keep(keep);
-        self.connection.pending.push(Pending::FromBroker {
-            correlation_id: QUERY_CORRELATION_ID,
-            version: QUERY_VERSION,
-            treatment,
-        });
-        sender.send(&mut [IoSlice::new(&query)]).await?;
-        let reply = kept.await.map_err(|_| Hangup::Closed)?;
+        let reply = self.ask_broker(&mut [IoSlice::new(&query)], sender).await?;
         self.connection.proxy.topic_names.learn(&reply).map_err(Hangup::MalformedReply)
+    }
+
+    /// Sends the request with no records at all, which only the broker's own errors can fail.
+    async fn may_write(&self, request: &ProduceRequest<'_>, sender: &mut Sender<'_, '_>) -> Result<bool, Hangup> {
+        let probe =
+            request.with_records(std::iter::repeat(Some(self.connection.proxy.cluster.upstream.no_records().into())));
+        let reply = self.ask_broker(&mut probe.slices(), sender).await?;
+        let topics = produce_reply::decode(&reply, request.version).map_err(Hangup::MalformedReply)?.body.responses;
+        let mut codes = topics.iter().flat_map(|topic| &topic.partition_responses).map(|answer| answer.error_code);
+        Ok(codes.all(|code| code != ResponseError::TopicAuthorizationFailed.code()))
+    }
+
+    /// Asks on the client's own connection, and so with the client's own rights. That is safe while
+    /// one of its ordinary requests is held: it is logged in, and no login is under way.
+    async fn ask_broker(&self, request: &mut [IoSlice<'_>], sender: &mut Sender<'_, '_>) -> Result<Vec<u8>, Hangup> {
+        let (start, (keep, kept)) = (RequestStart::read(&request[0])?, oneshot::channel());
+        self.connection.pending.expect(start.correlation_id, start.version, Treatment::Keep(keep));
+        sender.send(request).await?;
+        kept.await.map_err(|_| Hangup::Closed)
+    }
+}
+
+impl Progress {
+    fn view(&self, now: Instant) -> View {
+        View { arrived: self.arrived, now, is_patient: self.waits_from == Some(Stake::Report) }
     }
 }
 

@@ -1,80 +1,160 @@
 //! The life of one client connection. Both directions run in one task, so neither wakes a thread for
 //! the other.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::time::{sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
+use super::arrival::{Client, Ends};
 use super::hangup::Hangup;
 use super::inbox::Inbox;
-use super::memory::Direction;
+use super::memory::Use;
 use super::pending::{Pending, Queue};
 use super::pipe::{Outlet, Pipe};
 use super::replies::Replies;
-use super::requests::{self, Requests};
+use super::requests::Requests;
 use crate::gate::Streams;
-use crate::kafka::Socket;
-use crate::wire::frame::REQUEST_START_BYTES;
+use crate::telemetry::Peer;
+use crate::wire::sasl::Login;
 
 /// How long the replies that are still owed may take, once no more requests come.
 const LINGER: Duration = Duration::from_secs(30);
+/// When the proxy stops, how long it looks for a moment with no request in flight,
+const LULL_AWAITED_FOR: Duration = Duration::from_secs(2);
+/// and how long a client that was seen off has to be silent before its socket is closed.
+const SILENCE_BEFORE_CLOSING: Duration = Duration::from_millis(500);
 
-/// What the two directions share.
-pub struct Connection {
-    pub proxy: Arc<Proxy>,
-    pub peer: SocketAddr,
+/// What the two directions share. They never run at once, so nothing here is contended.
+pub struct Connection<'p> {
+    pub proxy: &'p Arc<Proxy>,
+    pub client: &'p Client,
     pub pending: Queue,
     pub streams: Mutex<Streams>,
+    pub login: Mutex<Login>,
+    pub login_name: OnceLock<String>,
+    /// Set by every request and reply.
+    pub has_stirred: AtomicBool,
+    /// Whether a request has begun and is not forwarded yet.
+    pub is_in_request: AtomicBool,
+    /// Once set, no request that expects a reply is forwarded. Its client sends it again elsewhere.
+    pub is_closing: AtomicBool,
 }
 
-/// `node` is the broker that the port stands for, or `None` on the bootstrap port.
+/// `node` is the broker that the port stands for, if any.
 pub async fn serve(proxy: Arc<Proxy>, stream: TcpStream, peer: SocketAddr, node: Option<i32>) {
-    let connection = Connection { proxy, peer, pending: Queue::default(), streams: Mutex::default() };
-    let open = &connection.proxy.telemetry.metrics.connections;
+    let open = &proxy.telemetry.metrics.connections;
     open.inc();
     scopeguard::defer!(open.dec());
-    if let Err(hangup) = connection.run(stream, node).await {
-        connection.report(&hangup);
-    }
+    // A token of its own, so that polling it takes no lock that all connections share.
+    let stopping = proxy.stopping.child_token();
+    let mut client = Client { peer, node, subject: None, login_by: None };
+    // Boxed, so that the connection does not carry the state of its handshakes for life.
+    let Some(arrived) = Box::pin(stopping.run_until_cancelled(client.arrive(&proxy, stream))).await else { return };
+    let connection = Connection {
+        proxy: &proxy,
+        client: &client,
+        pending: Queue::default(),
+        streams: Mutex::default(),
+        login: Mutex::default(),
+        login_name: OnceLock::new(),
+        has_stirred: AtomicBool::new(false),
+        is_in_request: AtomicBool::new(true),
+        is_closing: AtomicBool::new(false),
+    };
+    let ended = match arrived {
+        Ok(ends) => connection.run(ends, &stopping).await,
+        Err(hangup) => hangup,
+    };
+    connection.report(&ended);
 }
 
-impl Connection {
-    async fn run(&self, stream: TcpStream, node: Option<i32>) -> Result<(), Hangup> {
-        let Proxy { memory, cluster, telemetry, .. } = &*self.proxy;
-        let client = Socket::new(stream)?;
-        let mut from_client = Inbox::new(client.reader, memory, Direction::Requests);
-        // Port scans and health checks never reach a broker.
-        from_client.fill(REQUEST_START_BYTES).await?;
-        requests::read_start(from_client.bytes(), &self.proxy)?;
-        let broker = Box::pin(cluster.connect(node)).await.map_err(|error| {
-            self.proxy.listeners.look_again();
-            Hangup::BrokerUnreachable(error)
-        })?;
+impl<'p> Connection<'p> {
+    pub fn peer(&self) -> Peer<'_> {
+        Peer {
+            address: self.client.peer,
+            principal: self.login_name.get().or(self.client.subject.as_ref()).map(String::as_str),
+        }
+    }
 
-        let to_broker = Outlet::to_broker(broker.writer, &telemetry.metrics.request_bytes);
-        let to_client = Outlet::to_client(client.writer, &telemetry.metrics.reply_bytes);
-        let mut requests = Requests::new(self, Pipe::new(from_client, to_broker));
+    /// Whether it has passed every login that the brokers ask for.
+    pub fn is_admitted(&self) -> bool {
+        let login = self.login.lock();
+        !login.is_under_way() && (self.client.login_by.is_none() || login.is_complete())
+    }
+
+    pub fn report(&self, hangup: &Hangup) {
+        match hangup {
+            Hangup::Closed => {}
+            Hangup::Idle => self.proxy.telemetry.count_hangup(hangup.into()),
+            _ => self.proxy.telemetry.note_hangup(self.peer(), hangup.into(), hangup),
+        }
+    }
+
+    async fn run(&self, ends: Ends<'p>, stopping: &CancellationToken) -> Hangup {
+        let Proxy { memory, telemetry, .. } = &**self.proxy;
+        let to_broker = Outlet::to_broker(ends.broker.writer, &telemetry.metrics.request_bytes);
+        let to_client = Outlet::to_client(ends.to_client, &telemetry.metrics.reply_bytes);
+        let mut requests = Requests::new(self, Pipe::new(ends.from_client, to_broker));
         let mut replies =
-            Replies::new(self, Pipe::new(Inbox::new(broker.reader, memory, Direction::Replies), to_client));
+            Replies::new(self, Pipe::new(Inbox::new(ends.broker.reader, memory, Use::Replies), to_client));
         let forward_requests = async {
             self.report(&requests.run().await);
             self.pending.push(Pending::End);
-            Box::pin(tokio::time::sleep(LINGER)).await;
+            Box::pin(sleep(LINGER)).await;
         };
         tokio::select! {
             biased;
-            () = forward_requests => Ok(()),
-            ended = replies.run() => ended,
+            () = forward_requests => Hangup::Closed,
+            hangup = replies.run() => hangup,
+            hangup = self.run_out_of_time() => hangup,
+            () = async { stopping.cancelled().await; Box::pin(self.see_off()).await } => Hangup::Closed,
         }
     }
 
-    fn report(&self, hangup: &Hangup) {
-        if !matches!(hangup, Hangup::Closed) {
-            self.proxy.telemetry.note_hangup(self.peer, hangup.into(), hangup);
+    async fn run_out_of_time(&self) -> Hangup {
+        const LOOKS: u32 = 4;
+        if let Some(login_by) = self.client.login_by {
+            sleep_until(login_by).await;
+            if !self.login.lock().is_complete() {
+                return Hangup::SlowHandshake;
+            }
+        }
+        // Looking now and then is cheaper than moving a timer for every request.
+        let mut quiet_looks = 0;
+        while quiet_looks < LOOKS {
+            sleep(self.proxy.limits.idle / LOOKS).await;
+            quiet_looks = if self.has_stirred.swap(false, Relaxed) { 0 } else { quiet_looks + 1 };
+        }
+        Hangup::Idle
+    }
+
+    /// Answers every request that was forwarded, and then closes the sending side only. Closing both
+    /// with requests unread would reset the connection on the last replies, and lose acks=0 records.
+    async fn see_off(&self) {
+        let is_lull = || self.pending.is_empty() && !self.is_in_request.load(Relaxed);
+        _ = timeout(LULL_AWAITED_FOR, until(is_lull)).await;
+        self.is_closing.store(true, Relaxed);
+        self.pending.push(Pending::Farewell);
+        loop {
+            sleep(SILENCE_BEFORE_CLOSING).await;
+            if !self.has_stirred.swap(false, Relaxed) && is_lull() {
+                return;
+            }
         }
     }
+}
+
+/// For a condition that only the two directions change. They are polled just before it, in the same
+/// task, so it needs no waker.
+async fn until(holds: impl Fn() -> bool) {
+    poll_fn(|_| if holds() { Poll::Ready(()) } else { Poll::Pending }).await;
 }

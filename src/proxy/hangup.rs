@@ -2,6 +2,8 @@
 
 use std::io;
 
+use kafka_protocol::messages::ApiKey;
+
 use crate::wire::Malformed;
 use crate::wire::api::Unsupported;
 
@@ -13,12 +15,32 @@ pub enum Hangup {
     Closed,
     #[error("a request cannot be read: {0}")]
     MalformedRequest(#[from] Malformed),
-    #[error("the client speaks TLS, and this port does not")]
-    UnexpectedTls,
+    #[error("a step of the login cannot be read: {0}")]
+    MalformedLogin(anyhow::Error),
+    #[error("TLS failed: {0}")]
+    Tls(String),
+    #[error("the client's certificate, {0:?}, is not in `kafka.identities`")]
+    UnmappedCertificate(String),
+    #[error("`listen.proxy_protocol` is on, and the connection does not start with a PROXY header")]
+    NoProxyHeader,
+    #[error("the connection starts with a PROXY header, and `listen.proxy_protocol` is off")]
+    UnexpectedProxyHeader,
+    #[error("the client sent {0:?} without having logged in")]
+    NotLoggedIn(ApiKey),
+    #[error("the broker refused the client's login")]
+    LoginRefused,
+    #[error("the SASL mechanism {0:?} is not supported")]
+    UnsupportedMechanism(String),
+    #[error("the handshake and login took longer than `limits.handshake`")]
+    SlowHandshake,
+    #[error("nothing was sent for `limits.idle`")]
+    Idle,
+    #[error("{0} connections are open; if that is meant, raise `limits.connections` or the limit on open files")]
+    TooManyConnections(usize),
     #[error(transparent)]
     Unsupported(#[from] Unsupported),
-    #[error("a frame of {bytes} bytes is over the limit of {limit}; if that is meant, raise limits.frame")]
-    FrameTooLarge { bytes: usize, limit: usize },
+    #[error("a frame of {bytes} bytes is over the limit of {limit}; if that is meant, raise `limits.{setting}`")]
+    FrameTooLarge { bytes: usize, limit: usize, setting: &'static str },
     #[error("a frame stalled halfway")]
     Stalled,
     #[error("records sent with acks=0 got no verdict, and closing is the only way to say so")]

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Instant, timeout_at};
 
 use super::hangup::Hangup;
-use super::memory::{Buffer, Direction, Memory};
+use super::memory::{Buffer, Demand, Memory, Use};
 use crate::kafka::Reader;
 
 /// A frame that has begun must bring [`PROGRESS_BYTES`], or its end, in this time,
@@ -24,15 +24,15 @@ const PROGRESS_BYTES: usize = 128 << 10;
 pub struct Inbox<'m> {
     reader: Reader,
     memory: &'m Memory,
-    direction: Direction,
+    purpose: Use,
     buffer: Option<Buffer<'m>>,
     /// Where the bytes are in `buffer`.
     unconsumed: Range<usize>,
 }
 
 impl<'m> Inbox<'m> {
-    pub fn new(reader: Reader, memory: &'m Memory, direction: Direction) -> Self {
-        Self { reader, memory, direction, buffer: None, unconsumed: 0..0 }
+    pub fn new(reader: Reader, memory: &'m Memory, purpose: Use) -> Self {
+        Self { reader, memory, purpose, buffer: None, unconsumed: 0..0 }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -46,8 +46,8 @@ impl<'m> Inbox<'m> {
         }
     }
 
-    pub fn is_wanted(&self) -> bool {
-        self.buffer.as_ref().is_some_and(Buffer::is_wanted)
+    pub fn demand(&self) -> Option<Demand> {
+        self.buffer.as_ref()?.demand()
     }
 
     /// Waits, for as long as it takes, until there are any bytes. It can be cancelled.
@@ -79,7 +79,10 @@ impl<'m> Inbox<'m> {
             }
             match timeout_at(check_at, self.read()).await {
                 Ok(read) => read?,
-                Err(_) if self.is_wanted() || check_at >= progress_at + PROGRESS_TIME_MAX => {
+                Err(_)
+                    if self.demand().is_some_and(|demand| demand != Demand::None)
+                        || check_at >= progress_at + PROGRESS_TIME_MAX =>
+                {
                     return Err(Hangup::Stalled);
                 }
                 Err(_) => check_at += PROGRESS_TIME_WHEN_WANTED / 4,
@@ -99,7 +102,7 @@ impl<'m> Inbox<'m> {
         if self.unconsumed.end < buffer.block.len() {
             return false;
         }
-        let mut whole = self.memory.frame_buffer(self.direction, len).await;
+        let mut whole = self.memory.frame_buffer(self.purpose, len).await;
         whole.block[self.unconsumed.clone()].copy_from_slice(&buffer.block);
         *buffer = whole;
         true
@@ -109,12 +112,21 @@ impl<'m> Inbox<'m> {
         poll_fn(|context| {
             let buffer = self.buffer.get_or_insert_with(|| self.memory.read_buffer());
             let mut room = ReadBuf::new(&mut buffer.block[self.unconsumed.end..]);
-            let polled = Pin::new(&mut self.reader).poll_read(context, &mut room);
-            let read = room.filled().len();
+            // TLS gives one record at a time. On a plain socket, the extra poll makes no system call.
+            let (polled, read) = loop {
+                let read = room.filled().len();
+                let polled = Pin::new(&mut self.reader).poll_read(context, &mut room);
+                if room.filled().len() == read || room.remaining() == 0 {
+                    break (polled, room.filled().len());
+                }
+            };
             self.unconsumed.end += read;
             self.consume(0);
-            ready!(polled)?;
-            Poll::Ready(if read == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
+            if read > 0 {
+                Poll::Ready(Ok(()))
+            } else {
+                Poll::Ready(ready!(polled).and(Err(io::ErrorKind::UnexpectedEof.into())))
+            }
         })
         .await
     }
@@ -133,7 +145,7 @@ mod tests {
     /// was read whole, and when that was settled.
     async fn read_frame(memory: &Memory, len: usize, sent: usize) -> (bool, u64) {
         let (start, (mut peer, reader)) = (Instant::now(), tokio::io::duplex(MIB));
-        let mut inbox = Inbox::new(Box::new(reader), memory, Direction::Requests);
+        let mut inbox = Inbox::new(Box::new(reader), memory, Use::Requests(None));
         let stall = async {
             peer.write_all(&vec![1; sent]).await.unwrap();
             std::future::pending().await

@@ -12,62 +12,38 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::{Proxy, connection};
+use super::hangup::Hangup;
+use super::{ListenSettings, Proxy, connection};
+use crate::kafka::is_misconfigured;
+use crate::telemetry::Peer;
 use crate::wire::addresses::{Address, AddressBook};
 
-/// Clients' own Metadata replies show changes sooner.
-const LOOK_EVERY: Duration = Duration::from_secs(30);
-const LOOK_AT_MOST_EVERY: Duration = Duration::from_secs(1);
+/// A client can hear of a new broker from another replica, and then expects this one to serve it.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const NEW_BROKER_AWAITED_FOR: Duration = Duration::from_secs(3);
 const BACKLOG: u32 = 4096;
 /// Accepting fails when file descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Clone)]
-pub struct ListenSettings {
-    /// Broker N is served on this port + 1 + N.
-    pub address: SocketAddr,
-    /// The host that clients are given.
-    pub advertise: String,
-    pub brokers: BTreeMap<i32, BrokerPort>,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct BrokerPort {
-    pub port: Option<u16>,
-    pub advertise: Option<Address>,
-}
-
 pub struct Listeners {
-    settings: ListenSettings,
+    pub settings: ListenSettings,
     /// Until it is served.
     bootstrap: Mutex<Option<TcpListener>>,
     /// Each broker's address for clients, or why it has no port.
     brokers: Mutex<BTreeMap<i32, Result<Address, String>>>,
-    doubt: Notify,
+    looked: Notify,
 }
 
 impl Listeners {
     pub fn bind(mut settings: ListenSettings) -> anyhow::Result<Self> {
         let bootstrap = listen(settings.address)?;
         settings.address = bootstrap.local_addr()?;
-        Ok(Self { settings, bootstrap: Mutex::new(Some(bootstrap)), brokers: Mutex::default(), doubt: Notify::new() })
+        Ok(Self { settings, bootstrap: Mutex::new(Some(bootstrap)), brokers: Mutex::default(), looked: Notify::new() })
     }
 
-    /// Has the brokers' addresses checked soon.
-    pub fn look_again(&self) {
-        self.doubt.notify_one();
-    }
-
-    fn bind_broker(&self, node: i32) -> anyhow::Result<(TcpListener, Address)> {
-        let ListenSettings { address, advertise: host, brokers } = &self.settings;
-        let BrokerPort { port, advertise } = brokers.get(&node).cloned().unwrap_or_default();
-        let counted = || u16::try_from(node).ok()?.checked_add(address.port())?.checked_add(1);
-        let port =
-            port.or_else(counted).with_context(|| format!("port {} + 1 + {node} does not exist", address.port()))?;
-        Ok((
-            listen(SocketAddr::new(address.ip(), port))?,
-            advertise.unwrap_or_else(|| Address { host: host.clone(), port }),
-        ))
+    fn bind_broker(&self, node: i32) -> anyhow::Result<(Option<TcpListener>, Address)> {
+        let (port, advertised) = self.settings.route(node).map_err(anyhow::Error::msg)?;
+        Ok((port.map(|port| listen(SocketAddr::new(self.settings.address.ip(), port))).transpose()?, advertised))
     }
 }
 
@@ -87,8 +63,12 @@ impl Proxy {
         let backoff =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(Duration::from_secs(5));
         let report = |error: &anyhow::Error, _| tracing::warn!(error = format!("{error:#}"), "no broker answers yet");
-        let nodes = (|| self.cluster.discover()).retry(backoff.without_max_times()).notify(report).await?;
-        for node in nodes {
+        let nodes = (|| self.cluster.discover())
+            .retry(backoff.without_max_times())
+            .when(|error| !is_misconfigured(error))
+            .notify(report)
+            .await?;
+        for node in nodes.into_iter().chain(self.listeners.settings.brokers.keys().copied()) {
             self.serve_broker(node).map_err(|problem| anyhow!(problem))?;
         }
         // Only now, so that a proxy that is its own seed by mistake does not connect to itself for ever.
@@ -99,18 +79,34 @@ impl Proxy {
 
     /// Follows brokers that join or move. It never returns.
     pub async fn follow_brokers(self: &Arc<Self>) {
+        let mut was_answered = true;
         loop {
-            sleep(LOOK_AT_MOST_EVERY).await;
-            _ = timeout(LOOK_EVERY, self.listeners.doubt.notified()).await;
-            match self.cluster.discover().await {
-                Ok(nodes) => {
-                    // A broker that had no port and has left is no longer a problem.
-                    self.listeners.brokers.lock().retain(|node, served| served.is_ok() || nodes.contains(node));
-                    nodes.into_iter().for_each(|node| _ = self.serve_broker(node));
-                }
-                Err(error) => tracing::warn!(error = format!("{error:#}"), "no broker answers"),
+            sleep(if was_answered { LOOK_EVERY } else { 3 * LOOK_EVERY }).await;
+            let discovered = self.cluster.discover().await;
+            match (&discovered, std::mem::replace(&mut was_answered, discovered.is_ok())) {
+                (Err(error), true) => tracing::warn!(error = format!("{error:#}"), "no broker answers"),
+                (Ok(_), false) => tracing::info!("a broker answers again"),
+                _ => {}
+            }
+            if let Ok(nodes) = discovered {
+                // A broker that had no port and has left is no longer a problem.
+                self.listeners.brokers.lock().retain(|node, served| served.is_ok() || nodes.contains(node));
+                nodes.into_iter().for_each(|node| _ = self.serve_broker(node));
+                self.listeners.looked.notify_waiters();
             }
         }
+    }
+
+    /// Waits a moment for a broker that may only just have joined.
+    pub(super) async fn await_broker(&self, node: i32) -> Result<(), Hangup> {
+        let is_known = async {
+            while !self.cluster.knows(node) {
+                self.listeners.looked.notified().await;
+            }
+        };
+        timeout(NEW_BROKER_AWAITED_FOR, is_known)
+            .await
+            .map_err(|_| Hangup::BrokerUnreachable(anyhow!("the cluster has no broker {node}")))
     }
 
     fn serve_broker(self: &Arc<Self>, node: i32) -> Result<Address, String> {
@@ -121,7 +117,9 @@ impl Proxy {
         let served = match self.listeners.bind_broker(node) {
             Ok((listener, advertised)) => {
                 tracing::info!(node, advertised = %advertised, "serving a broker");
-                tokio::spawn(self.clone().accept(listener, Some(node)));
+                if let Some(listener) = listener {
+                    tokio::spawn(self.clone().accept(listener, Some(node)));
+                }
                 Ok(advertised)
             }
             Err(error) => Err(format!(
@@ -135,11 +133,19 @@ impl Proxy {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, node: Option<i32>) {
-        loop {
-            match listener.accept().await {
-                Ok((stream, peer)) => _ = tokio::spawn(connection::serve(self.clone(), stream, peer, node)),
+        while let Some(accepted) = self.stopping.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((_, address)) if self.connections.len() >= self.limits.count => {
+                    let hangup = &Hangup::TooManyConnections(self.limits.count);
+                    self.telemetry.note_hangup(Peer { address, principal: None }, hangup.into(), hangup);
+                }
+                Ok((stream, peer)) => _ = self.connections.spawn(connection::serve(self.clone(), stream, peer, node)),
                 Err(error) => {
-                    self.telemetry.note_hangup(self.listeners.settings.address, "accept_failed", &error);
+                    self.telemetry.note_hangup(
+                        Peer { address: self.listeners.settings.address, principal: None },
+                        "accept_failed",
+                        &error,
+                    );
                     sleep(ACCEPT_PAUSE).await;
                 }
             }

@@ -1,15 +1,20 @@
 //! The memory budget. Each use has a share of its own, so that none can lock out another.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::block::Block;
 
 /// Reads of this size cost a third of the CPU that reads of 8 KiB do.
 const CHUNK_BYTES: usize = 256 << 10;
-/// What a connection reads into when every chunk is out, so that it slows down and never waits.
+/// What is lent once half of the share is out, as it is when many peers are slow.
+const SMALL_CHUNK_BYTES: usize = 16 << 10;
+/// What a connection reads into when all of it is out, so that it slows down and never waits.
 const SPARE_BYTES: usize = 4 << 10;
 /// Beyond these, chunks go back to the allocator.
 const IDLE_CHUNKS_MAX: usize = 16;
@@ -39,7 +44,7 @@ impl MemoryLimits {
 
     /// Whether the largest frame and the largest batch fit beside everything else.
     pub fn fit(&self) -> bool {
-        self.frame_bytes + self.batch_bytes + self.chunks_bytes() + self.replies_bytes() + self.total_bytes / 32
+        self.frame_bytes + self.batch_bytes + self.chunks_bytes() + 2 * self.minor_share_bytes() + self.total_bytes / 32
             <= self.total_bytes
     }
 
@@ -47,44 +52,60 @@ impl MemoryLimits {
         self.total_bytes / 16
     }
 
-    fn replies_bytes(&self) -> usize {
-        self.total_bytes / 64
+    /// For held replies, and for plans.
+    fn minor_share_bytes(&self) -> usize {
+        self.total_bytes / 128
     }
 
     fn requests_bytes(&self) -> usize {
-        self.total_bytes - self.batch_bytes - self.chunks_bytes() - self.replies_bytes()
+        self.total_bytes - self.batch_bytes - self.chunks_bytes() - 2 * self.minor_share_bytes()
     }
 }
 
 pub struct Memory {
     pub limits: MemoryLimits,
     chunks: Mutex<Chunks>,
-    requests: Share,
+    requests: Arc<Share>,
     /// The part of `requests` that unusually large frames may take.
-    large_requests: Share,
-    replies: Share,
-    pub inflation: Share,
+    large_requests: Arc<Share>,
+    /// The part that each broker's frames may take, so that one that stalls leaves room for the rest.
+    broker_requests: Mutex<HashMap<Option<i32>, Arc<Share>>>,
+    replies: Arc<Share>,
+    /// For the decisions on requests with very many partitions, until their replies come.
+    pub plans: Arc<Share>,
+    pub inflation: Arc<Share>,
 }
 
 struct Chunks {
     idle: Vec<Block>,
-    lendable: usize,
+    lendable_bytes: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Requests,
+#[derive(Clone, Copy)]
+pub enum Use {
+    /// For this broker, or for any.
+    Requests(Option<i32>),
     Replies,
+}
+
+/// Who waits for the memory that a frame holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Demand {
+    None,
+    ForSameBroker,
+    FromAnyone,
 }
 
 impl Memory {
     pub fn new(limits: MemoryLimits) -> Self {
         Self {
             limits,
-            chunks: Mutex::new(Chunks { idle: Vec::new(), lendable: limits.chunks_bytes() / CHUNK_BYTES }),
+            chunks: Mutex::new(Chunks { idle: Vec::new(), lendable_bytes: limits.chunks_bytes() }),
             requests: Share::new(limits.requests_bytes()),
             large_requests: Share::new(limits.requests_bytes() - limits.total_bytes / 32),
-            replies: Share::new(limits.replies_bytes()),
+            broker_requests: Mutex::default(),
+            replies: Share::new(limits.minor_share_bytes()),
+            plans: Share::new(limits.minor_share_bytes()),
             inflation: Share::new(limits.batch_bytes),
         }
     }
@@ -92,66 +113,86 @@ impl Memory {
     /// A buffer to read into, at once.
     pub fn read_buffer(&self) -> Buffer<'_> {
         let mut chunks = self.chunks.lock();
-        let Some(lendable) = chunks.lendable.checked_sub(1) else {
-            return Buffer { block: Block::new(SPARE_BYTES), lender: None, reserved: [None, None] };
+        let block = match chunks.lendable_bytes {
+            bytes if bytes > self.limits.chunks_bytes() / 2 => {
+                chunks.idle.pop().unwrap_or_else(|| Block::new(CHUNK_BYTES))
+            }
+            SMALL_CHUNK_BYTES.. => Block::new(SMALL_CHUNK_BYTES),
+            _ => return Buffer { block: Block::new(SPARE_BYTES), lender: None, reserved: None },
         };
-        chunks.lendable = lendable;
-        let block = chunks.idle.pop().unwrap_or_else(|| Block::new(CHUNK_BYTES));
-        Buffer { block, lender: Some(self), reserved: [None, None] }
+        chunks.lendable_bytes -= block.len();
+        Buffer { block, lender: Some(self), reserved: None }
     }
 
-    /// A buffer for one frame that no read buffer holds. The whole frame is reserved at once,
-    /// so half-read frames never wait for each other.
-    pub async fn frame_buffer(&self, direction: Direction, bytes: usize) -> Buffer<'_> {
-        let reserved = match direction {
-            Direction::Requests if bytes > ORDINARY_FRAME_BYTES_MAX => {
-                [Some(self.large_requests.reserve(bytes).await), Some(self.requests.reserve(bytes).await)]
+    /// A buffer for one frame that no read buffer holds. The whole frame is reserved at once, so
+    /// half-read frames never wait for each other.
+    pub async fn frame_buffer(&self, purpose: Use, bytes: usize) -> Buffer<'_> {
+        let (part, whole) = match purpose {
+            Use::Requests(_) if bytes > ORDINARY_FRAME_BYTES_MAX => (Some(self.large_requests.clone()), &self.requests),
+            Use::Requests(node) => {
+                let half = || Share::new(self.limits.requests_bytes() / 2);
+                (Some(self.broker_requests.lock().entry(node).or_insert_with(half).clone()), &self.requests)
             }
-            Direction::Requests => [Some(self.requests.reserve(bytes).await), None],
-            Direction::Replies => [Some(self.replies.reserve(bytes).await), None],
+            Use::Replies => (None, &self.replies),
         };
-        Buffer { block: Block::new(bytes), lender: None, reserved }
+        let part = OptionFuture::from(part.as_ref().map(|part| part.reserve(bytes))).await;
+        let reserved = Reserved { part, whole: whole.reserve(bytes).await };
+        Buffer { block: Block::new(bytes), lender: None, reserved: Some(Box::new(reserved)) }
     }
 }
 
 pub struct Share {
     bytes: usize,
-    free: Semaphore,
+    free: Arc<Semaphore>,
     waiters: AtomicUsize,
 }
 
-pub struct Reservation<'m> {
-    share: &'m Share,
-    _permit: SemaphorePermit<'m>,
+pub struct Reservation {
+    share: Arc<Share>,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Share {
-    fn new(bytes: usize) -> Self {
-        Self { bytes, free: Semaphore::new(bytes), waiters: AtomicUsize::new(0) }
+    fn new(bytes: usize) -> Arc<Self> {
+        Arc::new(Self { bytes, free: Arc::new(Semaphore::new(bytes)), waiters: AtomicUsize::new(0) })
     }
 
     /// Waits its turn. What is larger than the whole share gets all of it.
-    pub async fn reserve(&self, bytes: usize) -> Reservation<'_> {
+    pub async fn reserve(self: &Arc<Self>, bytes: usize) -> Reservation {
         self.waiters.fetch_add(1, Ordering::Relaxed);
-        let _waiting = scopeguard::guard((), |()| _ = self.waiters.fetch_sub(1, Ordering::Relaxed));
+        scopeguard::defer!(_ = self.waiters.fetch_sub(1, Ordering::Relaxed));
         let bytes = u32::try_from(bytes.min(self.bytes)).unwrap_or(u32::MAX);
-        Reservation {
-            share: self,
-            _permit: self.free.acquire_many(bytes).await.expect("the semaphore is never closed"),
-        }
+        let permit = self.free.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed");
+        Reservation { share: self.clone(), _permit: permit }
+    }
+}
+
+impl Reservation {
+    fn is_wanted(&self) -> bool {
+        self.share.waiters.load(Ordering::Relaxed) > 0
     }
 }
 
 pub struct Buffer<'m> {
     pub block: Block,
     lender: Option<&'m Memory>,
-    reserved: [Option<Reservation<'m>>; 2],
+    reserved: Option<Box<Reserved>>,
+}
+
+struct Reserved {
+    part: Option<Reservation>,
+    whole: Reservation,
 }
 
 impl Buffer<'_> {
-    /// Whether other connections wait for the memory that this holds.
-    pub fn is_wanted(&self) -> bool {
-        self.reserved.iter().flatten().any(|reservation| reservation.share.waiters.load(Ordering::Relaxed) > 0)
+    /// `None` for a read buffer, which nobody ever waits for.
+    pub fn demand(&self) -> Option<Demand> {
+        let Reserved { part, whole } = &**self.reserved.as_ref()?;
+        Some(match (whole.is_wanted(), part.as_ref().is_some_and(Reservation::is_wanted)) {
+            (false, false) => Demand::None,
+            (false, true) if self.block.len() <= ORDINARY_FRAME_BYTES_MAX => Demand::ForSameBroker,
+            _ => Demand::FromAnyone,
+        })
     }
 }
 
@@ -159,8 +200,8 @@ impl Drop for Buffer<'_> {
     fn drop(&mut self) {
         let Some(memory) = self.lender else { return };
         let mut chunks = memory.chunks.lock();
-        chunks.lendable += 1;
-        if chunks.idle.len() < IDLE_CHUNKS_MAX {
+        chunks.lendable_bytes += self.block.len();
+        if self.block.len() == CHUNK_BYTES && chunks.idle.len() < IDLE_CHUNKS_MAX {
             chunks.idle.push(std::mem::replace(&mut self.block, Block::new(0)));
         }
     }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
+use super::memory::Reservation;
 use crate::gate::Plan;
 use crate::wire::addresses::Rewrite;
-use crate::wire::frame::RequestStart;
 
 /// Requests, partitions and bad records that may await their reply before reading stops. A broker
 /// works on one request of a connection at a time, so more would gain nothing.
@@ -24,6 +24,8 @@ pub enum Pending {
     },
     /// A reply that the proxy made.
     Made(Vec<u8>),
+    /// The client is sent nothing more.
+    Farewell,
     /// No more requests come.
     End,
 }
@@ -33,13 +35,21 @@ pub enum Treatment {
     ClampOffer,
     Readdress(Rewrite),
     ShareFetch(Rewrite),
-    Settle {
-        plan: Plan,
-        forwarded_at: Instant,
-    },
+    Settle(Forwarded),
+    /// A step of a login. The sender is dropped once its result is known.
+    Login(oneshot::Sender<()>),
     /// It answers a request of the proxy's own.
     Keep(oneshot::Sender<Vec<u8>>),
     Discard,
+}
+
+/// A Produce request that has gone to the broker.
+pub struct Forwarded {
+    pub plan: Plan,
+    pub at: Instant,
+    /// False if the client sent acks=0, and only the proxy reads the reply.
+    pub client_awaits_reply: bool,
+    pub _memory: Option<Reservation>,
 }
 
 #[derive(Default)]
@@ -52,38 +62,51 @@ pub struct Queue {
 
 #[derive(Default)]
 struct State {
-    entries: VecDeque<(Pending, usize)>,
+    entries: VecDeque<Pending>,
     weight: usize,
+}
+
+impl Pending {
+    fn weight(&self) -> usize {
+        if let Self::FromBroker { treatment: Treatment::Settle(forwarded), .. } = self {
+            1 + forwarded.plan.weight()
+        } else {
+            1
+        }
+    }
+
+    fn is_own(&self) -> bool {
+        !matches!(self, Self::FromBroker { .. })
+    }
 }
 
 impl Queue {
     /// Comes before the request is written, so that its reply cannot come first.
-    pub fn expect(&self, RequestStart { correlation_id, version, .. }: RequestStart, treatment: Treatment) {
+    pub fn expect(&self, correlation_id: i32, version: i16, treatment: Treatment) {
         self.push(Pending::FromBroker { correlation_id, version, treatment });
     }
 
     pub fn push(&self, pending: Pending) {
-        let weight = match &pending {
-            Pending::FromBroker { treatment: Treatment::Settle { plan, .. }, .. } => 1 + plan.weight(),
-            Pending::FromBroker { .. } => 1,
-            Pending::Made(_) | Pending::End => {
-                self.unannounced.notify_one();
-                1
-            }
-        };
+        if pending.is_own() {
+            self.unannounced.notify_one();
+        }
         let mut state = self.state.lock();
-        state.weight += weight;
-        state.entries.push_back((pending, weight));
+        state.weight += pending.weight();
+        state.entries.push_back(pending);
     }
 
     pub fn pop(&self) -> Option<Pending> {
         let mut state = self.state.lock();
-        let (pending, weight) = state.entries.pop_front()?;
+        let pending = state.entries.pop_front()?;
         if state.weight >= WEIGHT_MAX {
             self.lighter.notify_one();
         }
-        state.weight -= weight;
+        state.weight -= pending.weight();
         Some(pending)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().entries.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
@@ -98,7 +121,7 @@ impl Queue {
 
     /// Waits until the next entry needs nothing from the broker.
     pub async fn next_is_own(&self) {
-        while !matches!(self.state.lock().entries.front(), Some((Pending::Made(_) | Pending::End, _))) {
+        while !self.state.lock().entries.front().is_some_and(Pending::is_own) {
             self.unannounced.notified().await;
         }
     }

@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use prometheus::IntCounter;
 use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, timeout};
 
 use super::hangup::Hangup;
 use super::inbox::Inbox;
+use super::memory::Demand;
 use crate::kafka::Writer;
 
-/// How long a client may leave a reply unread while others wait for the memory that it holds.
-const UNREAD_TIME_WHEN_WANTED: Duration = Duration::from_secs(5);
+/// How long a peer may take no bytes while others wait for the memory that those are in.
+const STALL_WHEN_WANTED: Duration = Duration::from_secs(5);
+/// If they only wait to reach the same broker, that is back-pressure until clients give up anyway.
+const STALL_WHEN_QUEUED_BEHIND: Duration = Duration::from_secs(30);
 
 pub struct Pipe<'m> {
     inbox: Inbox<'m>,
@@ -22,7 +26,7 @@ pub struct Pipe<'m> {
 }
 
 pub struct Outlet<'m> {
-    /// `None` once it has failed, if its failure does not end the connection.
+    /// `None` once it is closed.
     writer: Option<Writer>,
     outlives_peer: bool,
     /// How many of the bytes that have passed were written.
@@ -32,7 +36,8 @@ pub struct Outlet<'m> {
 
 /// The writing end, while the next frame is borrowed.
 pub struct Sender<'p, 'm> {
-    passed: &'p [u8],
+    inbox: &'p Inbox<'m>,
+    passed: usize,
     outlet: &'p mut Outlet<'m>,
 }
 
@@ -45,44 +50,60 @@ impl<'m> Outlet<'m> {
     pub fn to_client(writer: Writer, counter: &'m IntCounter) -> Self {
         Self { outlives_peer: true, ..Self::to_broker(writer, counter) }
     }
-
-    async fn write(&mut self, slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-        let Some(writer) = &mut self.writer else { return Ok(()) };
-        self.counter.inc_by(slices.iter().map(|slice| slice.len() as u64).sum());
-        let written = write_all(writer, slices).await;
-        if written.is_err() && self.outlives_peer {
-            self.writer = None;
-            return Ok(());
-        }
-        written
-    }
-}
-
-async fn write_all(writer: &mut Writer, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-    while !slices.is_empty() {
-        let written = match &*slices {
-            [only] => writer.write(only).await?,
-            _ => writer.write_vectored(slices).await?,
-        };
-        if written == 0 {
-            return Err(io::ErrorKind::WriteZero.into());
-        }
-        IoSlice::advance_slices(&mut slices, written);
-    }
-    writer.flush().await
 }
 
 impl Sender<'_, '_> {
     /// Writes what has passed. Whoever is about to wait calls this first.
-    pub async fn flush(&mut self) -> io::Result<()> {
-        let unwritten = &self.passed[std::mem::replace(&mut self.outlet.written, self.passed.len())..];
-        if unwritten.is_empty() { Ok(()) } else { self.outlet.write(&mut [IoSlice::new(unwritten)]).await }
+    pub async fn flush(&mut self) -> Result<(), Hangup> {
+        let unwritten = &self.inbox.bytes()[std::mem::replace(&mut self.outlet.written, self.passed)..self.passed];
+        if unwritten.is_empty() { Ok(()) } else { self.write(&mut [IoSlice::new(unwritten)]).await }
     }
 
     /// Writes other bytes behind what has passed.
-    pub async fn send(&mut self, slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+    pub async fn send(&mut self, slices: &mut [IoSlice<'_>]) -> Result<(), Hangup> {
         self.flush().await?;
-        self.outlet.write(slices).await
+        self.write(slices).await
+    }
+
+    async fn write(&mut self, slices: &mut [IoSlice<'_>]) -> Result<(), Hangup> {
+        let Some(writer) = &mut self.outlet.writer else { return Ok(()) };
+        self.outlet.counter.inc_by(slices.iter().map(|slice| slice.len() as u64).sum());
+        match write_all(writer, slices, self.inbox).await {
+            Err(Hangup::Closed) if self.outlet.outlives_peer => self.outlet.writer = None,
+            written => written?,
+        }
+        Ok(())
+    }
+}
+
+async fn write_all(writer: &mut Writer, mut slices: &mut [IoSlice<'_>], inbox: &Inbox<'_>) -> Result<(), Hangup> {
+    // Drops empty slices.
+    IoSlice::advance_slices(&mut slices, 0);
+    while !slices.is_empty() {
+        let written = match &*slices {
+            _ if inbox.demand().is_some() => Box::pin(write_or_give_way(writer, slices, inbox)).await?,
+            [only] => writer.write(only).await?,
+            _ => writer.write_vectored(slices).await?,
+        };
+        if written == 0 {
+            return Err(io::Error::from(io::ErrorKind::WriteZero).into());
+        }
+        IoSlice::advance_slices(&mut slices, written);
+    }
+    Ok(writer.flush().await?)
+}
+
+async fn write_or_give_way(writer: &mut Writer, slices: &[IoSlice<'_>], inbox: &Inbox<'_>) -> Result<usize, Hangup> {
+    let started = Instant::now();
+    loop {
+        match (timeout(STALL_WHEN_WANTED, writer.write_vectored(slices)).await, inbox.demand()) {
+            (Ok(written), _) => return Ok(written?),
+            (_, Some(Demand::FromAnyone)) => return Err(Hangup::Stalled),
+            (_, Some(Demand::ForSameBroker)) if started.elapsed() >= STALL_WHEN_QUEUED_BEHIND => {
+                return Err(Hangup::Stalled);
+            }
+            _ => {}
+        }
     }
 }
 
@@ -98,8 +119,8 @@ impl<'m> Pipe<'m> {
 
     /// The next `len` bytes, which must have been read.
     pub fn frame(&mut self, len: usize) -> (&[u8], Sender<'_, 'm>) {
-        let (passed, ahead) = self.inbox.bytes().split_at(self.passed);
-        (&ahead[..len], Sender { passed, outlet: &mut self.outlet })
+        let Self { inbox, outlet, passed } = self;
+        (&inbox.bytes()[*passed..][..len], Sender { inbox, passed: *passed, outlet })
     }
 
     /// Lets the next `len` bytes through. They are written by the next flush.
@@ -107,7 +128,7 @@ impl<'m> Pipe<'m> {
         self.passed += len;
     }
 
-    pub async fn flush(&mut self) -> io::Result<()> {
+    pub async fn flush(&mut self) -> Result<(), Hangup> {
         self.frame(0).1.flush().await?;
         self.inbox.consume(std::mem::take(&mut self.passed));
         self.outlet.written = 0;
@@ -115,7 +136,7 @@ impl<'m> Pipe<'m> {
     }
 
     /// Drops the next `len` bytes.
-    pub async fn skip(&mut self, len: usize) -> io::Result<()> {
+    pub async fn skip(&mut self, len: usize) -> Result<(), Hangup> {
         self.flush().await?;
         self.inbox.consume(len);
         Ok(())
@@ -123,17 +144,22 @@ impl<'m> Pipe<'m> {
 
     /// Writes `frame` in place of the next `len` bytes, whose memory stands for it until it is out.
     pub async fn replace(&mut self, len: usize, frame: &[u8]) -> Result<(), Hangup> {
+        self.frame(0).1.send(&mut [IoSlice::new(frame)]).await?;
+        self.skip(len).await
+    }
+
+    /// Lets go of everything that was read.
+    pub fn abandon(&mut self) {
+        self.inbox.consume(self.inbox.bytes().len());
+        (self.passed, self.outlet.written) = (0, 0);
+    }
+
+    /// Tells the peer that nothing more comes. Whatever passes from now on is dropped.
+    pub async fn close(&mut self) -> Result<(), Hangup> {
         self.flush().await?;
-        let mut slices = [IoSlice::new(frame)];
-        let mut writing = Box::pin(self.outlet.write(&mut slices));
-        loop {
-            match tokio::time::timeout(UNREAD_TIME_WHEN_WANTED, &mut writing).await {
-                Ok(written) => break written?,
-                Err(_) if self.inbox.is_wanted() => return Err(Hangup::Stalled),
-                Err(_) => {}
-            }
+        if let Some(mut writer) = self.outlet.writer.take() {
+            _ = writer.shutdown().await;
         }
-        self.inbox.consume(len);
         Ok(())
     }
 
@@ -164,5 +190,46 @@ impl<'m> Pipe<'m> {
             len -= present;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proxy::MemoryLimits;
+    use crate::proxy::memory::{Memory, Use};
+
+    const MIB: usize = 1 << 20;
+
+    /// Forwards a frame after `delay` seconds. Returns whether it went through, and at which second.
+    async fn forward(memory: &Memory, delay: u64, node: i32, len: usize, broker_reads: bool) -> (bool, u64) {
+        let (start, counter) = (Instant::now(), IntCounter::new("n", "n").unwrap());
+        tokio::time::sleep(Duration::from_secs(delay)).await;
+        let (unread, _stalled_broker) = tokio::io::duplex(1);
+        let writer: Writer = if broker_reads { Box::new(tokio::io::sink()) } else { Box::new(unread) };
+        let inbox = Inbox::new(Box::new(tokio::io::repeat(1)), memory, Use::Requests(Some(node)));
+        let mut pipe = Pipe::new(inbox, Outlet::to_broker(writer, &counter));
+        let forwarded = timeout(Duration::from_secs(100), async {
+            pipe.fill(len).await?;
+            pipe.pass(len);
+            pipe.flush().await
+        });
+        (matches!(forwarded.await, Ok(Ok(()))), start.elapsed().as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_broker_holds_up_only_its_own_producers() {
+        let memory = Memory::new(MemoryLimits::within(32 * MIB));
+        let stalled = futures_util::future::join_all((0..100).map(|_| forward(&memory, 0, 1, MIB, false)));
+        let (stalled, elsewhere) = tokio::join!(stalled, forward(&memory, 1, 2, MIB, true));
+        assert_eq!(elsewhere, (true, 1));
+        assert_eq!(stalled.iter().min(), Some(&(false, 30)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_frame_that_is_not_taken_gives_way() {
+        let memory = Memory::new(MemoryLimits::within(32 * MIB));
+        let both = tokio::join!(forward(&memory, 0, 1, 12 * MIB, false), forward(&memory, 1, 1, 5 * MIB, true));
+        assert_eq!(both, ((false, 5), (true, 5)));
     }
 }

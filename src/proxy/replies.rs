@@ -1,16 +1,18 @@
 //! From the broker to the client. Replies that need no change stream through.
 
+use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyhow::anyhow;
-use kafka_protocol::messages::ProduceResponse;
 use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::hangup::Hangup;
-use super::pending::{Pending, Treatment};
+use super::pending::{Forwarded, Pending, Treatment};
 use super::pipe::Pipe;
-use crate::gate::Plan;
 use crate::wire::addresses::Addressed;
-use crate::wire::frame::{REPLY_START_BYTES, Reply, ReplyStart};
+use crate::wire::frame::{REPLY_START_BYTES, ReplyStart};
+use crate::wire::produce_reply;
 use crate::wire::share_fetch::{self, Step};
 
 /// A larger ShareFetch reply is streamed.
@@ -18,24 +20,25 @@ const SHARE_FETCH_BYTES_HELD: usize = 64 << 10;
 /// For the replies that are held whole. Metadata for a million partitions is under this.
 const HELD_BYTES_MAX: usize = 100 << 20;
 
-pub struct Replies<'c> {
-    connection: &'c Connection,
-    pipe: Pipe<'c>,
+pub struct Replies<'c, 'p> {
+    connection: &'c Connection<'p>,
+    pipe: Pipe<'p>,
 }
 
-impl<'c> Replies<'c> {
-    pub fn new(connection: &'c Connection, pipe: Pipe<'c>) -> Self {
+impl<'c, 'p> Replies<'c, 'p> {
+    pub fn new(connection: &'c Connection<'p>, pipe: Pipe<'p>) -> Self {
         Self { connection, pipe }
     }
 
-    /// Ends well once every request has its reply and no more come.
-    pub async fn run(&mut self) -> Result<(), Hangup> {
-        let ended = self.forward_all().await;
-        self.pipe.flush().await?;
-        ended
+    pub async fn run(&mut self) -> Hangup {
+        let Err(hangup) = self.forward_all().await;
+        if !matches!(hangup, Hangup::Stalled) {
+            _ = self.pipe.close().await;
+        }
+        hangup
     }
 
-    async fn forward_all(&mut self) -> Result<(), Hangup> {
+    async fn forward_all(&mut self) -> Result<Infallible, Hangup> {
         let pending = &self.connection.pending;
         loop {
             if self.pipe.ahead().is_empty() {
@@ -46,8 +49,10 @@ impl<'c> Replies<'c> {
                     read = self.pipe.wait() => read?,
                 }
             }
+            self.connection.has_stirred.store(true, Relaxed);
             match pending.pop().ok_or_else(|| unreadable(anyhow!("nothing was asked")))? {
-                Pending::End => return Ok(()),
+                Pending::End => return Err(Hangup::Closed),
+                Pending::Farewell => self.pipe.close().await?,
                 Pending::Made(frame) => self.pipe.replace(0, &frame).await?,
                 Pending::FromBroker { correlation_id, version, treatment } => {
                     self.pipe.fill(REPLY_START_BYTES).await?;
@@ -62,7 +67,7 @@ impl<'c> Replies<'c> {
     }
 
     async fn forward(&mut self, len: usize, version: i16, treatment: Treatment) -> Result<(), Hangup> {
-        let proxy = &self.connection.proxy;
+        let proxy = self.connection.proxy;
         let changed = match treatment {
             Treatment::Relay => return self.pipe.stream(len).await,
             Treatment::ShareFetch(_) if len > SHARE_FETCH_BYTES_HELD => {
@@ -72,17 +77,18 @@ impl<'c> Replies<'c> {
             Treatment::Readdress(rewrite) | Treatment::ShareFetch(rewrite) => {
                 rewrite(self.hold(len).await?, version, proxy).map(Some)
             }
-            Treatment::Settle { plan, forwarded_at } => {
-                let connection = self.connection;
-                settle(connection, plan, forwarded_at, self.hold(len).await?, version)
+            Treatment::Settle(forwarded) => return self.settle(len, version, forwarded).await,
+            Treatment::Login(_settled) => {
+                self.hold(len).await?;
+                self.follow_login(len, version)
             }
             Treatment::Keep(keep) => {
                 _ = keep.send(self.hold(len).await?.to_vec());
-                return Ok(self.pipe.skip(len).await?);
+                return self.pipe.skip(len).await;
             }
             Treatment::Discard => {
                 self.hold(len).await?;
-                return Ok(self.pipe.skip(len).await?);
+                return self.pipe.skip(len).await;
             }
         };
         match changed.map_err(unreadable)? {
@@ -90,6 +96,45 @@ impl<'c> Replies<'c> {
             None => self.pipe.pass(len),
         }
         Ok(())
+    }
+
+    /// The records are counted before the producer hears of them.
+    async fn settle(&mut self, len: usize, version: i16, mut forwarded: Forwarded) -> Result<(), Hangup> {
+        let Connection { proxy, streams, .. } = self.connection;
+        let mut reply = produce_reply::decode(self.hold(len).await?, version).map_err(unreadable)?;
+        let is_changed = forwarded.plan.settle(&mut reply.body, version) || !reply.body.node_endpoints.is_empty();
+        reply.body.readdress(*proxy);
+        streams.lock().note_reply(&forwarded.plan.decisions);
+
+        let now = Instant::now();
+        proxy.telemetry.metrics.broker_seconds.observe((now - forwarded.at).as_secs_f64());
+        proxy.telemetry.note_produce(&forwarded.plan, self.connection.peer(), now);
+        match (forwarded.client_awaits_reply, is_changed) {
+            (true, false) => self.pipe.pass(len),
+            (true, true) => {
+                let frame = produce_reply::encode(&reply, version).map_err(unreadable)?;
+                drop((reply, forwarded));
+                self.pipe.replace(len, &frame).await?;
+            }
+            // As the broker would have done, had the records been good.
+            (false, _) if forwarded.plan.broker_objected() => return Err(Hangup::Closed),
+            (false, _) => self.pipe.skip(len).await?,
+        }
+        Ok(())
+    }
+
+    /// Returns what the client gets in place of the reply, if anything.
+    fn follow_login(&self, len: usize, version: i16) -> anyhow::Result<Option<Vec<u8>>> {
+        let mut login = self.connection.login.lock();
+        let changed = login.reply(&self.pipe.ahead()[..len], version)?;
+        if let Some(name) = login.name() {
+            self.connection.login_name.get_or_init(|| name.into());
+        }
+        if !login.is_under_way() && !login.is_complete() {
+            // The broker's own log shows only the proxy's address.
+            self.connection.report(&Hangup::LoginRefused);
+        }
+        Ok(changed)
     }
 
     async fn hold(&mut self, len: usize) -> Result<&[u8], Hangup> {
@@ -118,27 +163,6 @@ impl<'c> Replies<'c> {
             }
         }
     }
-}
-
-/// Returns the reply to a Produce if it has to change. The records are counted before the producer
-/// hears of them.
-fn settle(
-    connection: &Connection,
-    mut plan: Plan,
-    forwarded_at: Instant,
-    frame: &[u8],
-    version: i16,
-) -> anyhow::Result<Option<Vec<u8>>> {
-    let Connection { proxy, peer, streams, .. } = connection;
-    let mut reply = Reply::<ProduceResponse>::decode(frame, version)?;
-    let is_changed = plan.settle(&mut reply.body, version) || !reply.body.node_endpoints.is_empty();
-    reply.body.readdress(proxy);
-    streams.lock().note_reply(&plan.decisions);
-
-    let now = Instant::now();
-    proxy.telemetry.metrics.broker_seconds.observe((now - forwarded_at).as_secs_f64());
-    proxy.telemetry.note_produce(&plan, *peer, now);
-    is_changed.then(|| reply.encode()).transpose()
 }
 
 fn unreadable(error: impl Into<anyhow::Error>) -> Hangup {

@@ -1,114 +1,212 @@
 //! From the client to the broker. Each request is read whole before any of it is forwarded.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
 
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use tokio::sync::oneshot;
 
 use super::Proxy;
 use super::check::Checker;
 use super::connection::Connection;
 use super::hangup::Hangup;
-use super::pending::{Pending, Treatment};
+use super::pending::{Forwarded, Pending, Treatment};
 use super::pipe::Pipe;
 use crate::wire::addresses;
 use crate::wire::api::Unsupported;
-use crate::wire::frame::{REQUEST_START_BYTES, RequestStart, SIZE_BYTES};
+use crate::wire::frame::{self, REQUEST_START_BYTES, RequestStart, SIZE_BYTES};
 use crate::wire::produce::ProduceRequest;
+use crate::wire::sasl::{self, Handshake};
 
-pub struct Requests<'c> {
-    connection: &'c Connection,
-    pipe: Pipe<'c>,
-    checker: Checker<'c>,
+pub struct Requests<'c, 'p> {
+    connection: &'c Connection<'p>,
+    pipe: Pipe<'p>,
+    checker: Checker<'c, 'p>,
+    /// Whether any request was forwarded that gets no reply.
+    has_sent_unanswered: bool,
 }
 
 /// Reads the start of a request, and refuses what may not pass before any more of it is read. The
 /// API is `None` for an ApiVersions that is too new, which has an answer.
-pub fn read_start(bytes: &[u8], proxy: &Proxy) -> Result<(RequestStart, Option<ApiKey>), Hangup> {
-    const TLS_HANDSHAKE: [u8; 2] = [0x16, 0x03];
+pub fn read_start(bytes: &[u8], proxy: &Proxy, is_admitted: bool) -> Result<(RequestStart, Option<ApiKey>), Hangup> {
+    read_size(bytes, proxy, is_admitted)?;
     let start = RequestStart::read(bytes)?;
-    let (size, limit) = (start.frame_bytes - SIZE_BYTES, proxy.memory.limits.frame_bytes);
-    if size > limit {
-        return Err(if bytes.starts_with(&TLS_HANDSHAKE) {
-            Hangup::UnexpectedTls
-        } else {
-            Hangup::FrameTooLarge { bytes: size, limit }
-        });
-    }
     match proxy.cluster.upstream.admit(start.key, start.version) {
         Err(Unsupported::Version(ApiKey::ApiVersions, _)) => Ok((start, None)),
-        admitted => Ok((start, Some(admitted?))),
+        Ok(key @ (ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate)) => Ok((start, Some(key))),
+        Ok(key) if !is_admitted => Err(Hangup::NotLoggedIn(key)),
+        key => Ok((start, Some(key?))),
     }
 }
 
-impl<'c> Requests<'c> {
-    pub fn new(connection: &'c Connection, pipe: Pipe<'c>) -> Self {
-        Self { connection, pipe, checker: Checker::new(connection) }
+/// The length of the next frame, if it is within the limit.
+fn read_size(bytes: &[u8], proxy: &Proxy, is_admitted: bool) -> Result<usize, Hangup> {
+    let frame_bytes = frame::len(bytes)?;
+    let (limit, setting) = if is_admitted {
+        (proxy.memory.limits.frame_bytes, "frame")
+    } else {
+        (proxy.limits.login_frame_bytes, "login_frame")
+    };
+    match bytes {
+        _ if frame_bytes - SIZE_BYTES <= limit => Ok(frame_bytes),
+        [0x16, 0x03, ..] => Err(Hangup::Tls("the client speaks TLS, and `listen.tls` is not set".into())),
+        [b'P', b'R', b'O', b'X', ..] | [b'\r', b'\n', b'\r', b'\n', ..] => Err(Hangup::UnexpectedProxyHeader),
+        _ => Err(Hangup::FrameTooLarge { bytes: frame_bytes - SIZE_BYTES, limit, setting }),
+    }
+}
+
+impl<'c, 'p> Requests<'c, 'p> {
+    pub fn new(connection: &'c Connection<'p>, pipe: Pipe<'p>) -> Self {
+        Self { connection, pipe, checker: Checker::new(connection), has_sent_unanswered: false }
     }
 
     pub async fn run(&mut self) -> Hangup {
         let Err(hangup) = self.forward_all().await;
-        // The requests before a bad one are still forwarded, and what is behind it is let go.
-        if self.pipe.flush().await.is_ok() {
-            _ = self.pipe.skip(self.pipe.ahead().len()).await;
+        // The requests before a bad one are still forwarded, unless that is what failed.
+        if !matches!(hangup, Hangup::Stalled) {
+            _ = Box::pin(self.finish()).await;
         }
+        self.pipe.abandon();
+        self.connection.is_in_request.store(false, Relaxed);
         hangup
     }
 
+    /// A broker can lose the last bytes of a connection that closes right behind them, under TLS above
+    /// all. So acks=0 records are followed by a request whose reply shows that they were read.
+    async fn finish(&mut self) -> Result<(), Hangup> {
+        if self.has_sent_unanswered {
+            let barrier =
+                frame::encode_request(&ApiVersionsRequest::default(), 0, 0).map_err(Hangup::MalformedReply)?;
+            self.connection.pending.expect(0, 0, Treatment::Discard);
+            self.pipe.replace(0, &barrier).await?;
+        }
+        self.pipe.flush().await
+    }
+
     async fn forward_all(&mut self) -> Result<Infallible, Hangup> {
-        let Connection { proxy, pending, .. } = self.connection;
+        let Connection { pending, login, has_stirred, is_in_request, .. } = self.connection;
         loop {
             if pending.is_full() {
                 self.pipe.flush().await?;
                 pending.has_room().await;
             }
-            self.pipe.fill(REQUEST_START_BYTES).await?;
-            let (start, key) = read_start(self.pipe.ahead(), proxy)?;
-            self.pipe.fill(start.frame_bytes).await?;
+            if self.pipe.ahead().is_empty() {
+                self.pipe.flush().await?;
+                is_in_request.store(false, Relaxed);
+                self.pipe.wait().await?;
+                is_in_request.store(true, Relaxed);
+            }
+            has_stirred.store(true, Relaxed);
+            if login.lock().expects_bare_token() {
+                Box::pin(self.forward_bare_token()).await?;
+            } else {
+                self.forward_request().await?;
+            }
+        }
+    }
 
-            self.checker.client_named_itself |= start.key == ApiKey::ApiVersions as i16 && start.version >= 3;
-            match key {
-                Some(ApiKey::Produce) => self.produce(start).await?,
-                Some(key) => {
-                    pending.expect(start, treatment(key));
-                    self.pipe.pass(start.frame_bytes);
-                }
-                None => {
-                    let offer = proxy.cluster.upstream.fallback_offer(start.correlation_id);
-                    pending.push(Pending::Made(offer.map_err(Hangup::MalformedReply)?));
-                    self.pipe.skip(start.frame_bytes).await?;
-                }
+    async fn forward_request(&mut self) -> Result<(), Hangup> {
+        let Connection { proxy, pending, is_closing, .. } = self.connection;
+        self.pipe.fill(REQUEST_START_BYTES).await?;
+        let (start, key) = read_start(self.pipe.ahead(), proxy, self.connection.is_admitted())?;
+        self.pipe.fill(start.frame_bytes).await?;
+
+        self.checker.client_named_itself |= start.key == ApiKey::ApiVersions as i16 && start.version >= 3;
+        match key {
+            Some(ApiKey::Produce) => self.produce(start).await,
+            _ if is_closing.load(Relaxed) => self.pipe.skip(start.frame_bytes).await,
+            Some(key @ (ApiKey::SaslHandshake | ApiKey::SaslAuthenticate)) => Box::pin(self.log_in(start, key)).await,
+            Some(key) => {
+                pending.expect(start.correlation_id, start.version, treatment(key));
+                self.pipe.pass(start.frame_bytes);
+                Ok(())
+            }
+            None => {
+                let offer = proxy.cluster.upstream.fallback_offer(start.correlation_id);
+                pending.push(Pending::Made(offer.map_err(Hangup::MalformedReply)?));
+                self.pipe.skip(start.frame_bytes).await
             }
         }
     }
 
     async fn produce(&mut self, start: RequestStart) -> Result<(), Hangup> {
-        let Connection { proxy, peer, pending, streams } = self.connection;
+        let Connection { proxy, pending, streams, is_closing, .. } = self.connection;
         let (frame, mut sender) = self.pipe.frame(start.frame_bytes);
         let request = ProduceRequest::parse(frame, start.version)?;
-        let (mut plan, decided_at) = self.checker.decide(&request, frame.len(), &mut sender).await?;
+        let (client_awaits_reply, upstream) = (request.expects_reply(), proxy.cluster.upstream);
+        let memory = self.checker.reserve(&request, &mut sender).await?;
+        let (mut plan, at) = self.checker.decide(&request, frame.len(), &mut sender).await?;
+        if client_awaits_reply && is_closing.load(Relaxed) {
+            return self.pipe.skip(start.frame_bytes).await;
+        }
         if !streams.lock().note_request(&plan.decisions) {
             return Err(Hangup::TooManyStreams);
         }
 
-        let changed = (!plan.is_untouched()).then(|| plan.apply(&request, proxy.cluster.upstream));
-        let must_close = !request.expects_reply() && plan.defers();
-        if request.expects_reply() {
-            pending.expect(start, Treatment::Settle { plan, forwarded_at: decided_at });
+        let changed = (!plan.is_untouched()).then(|| plan.apply(&request, upstream));
+        let must_close = !client_awaits_reply && plan.defers();
+        if client_awaits_reply || changed.is_some() {
+            let forwarded = Forwarded { plan, at, client_awaits_reply, _memory: memory };
+            pending.expect(start.correlation_id, start.version, Treatment::Settle(forwarded));
         } else {
-            proxy.telemetry.note_produce(&plan, *peer, decided_at);
-            if proxy.cluster.upstream.answers_acks_0() && !matches!(changed, Some(None)) {
-                pending.expect(start, Treatment::Discard);
+            self.has_sent_unanswered = true;
+            proxy.telemetry.note_produce(&plan, self.connection.peer(), at);
+            if upstream.answers_acks_0() {
+                pending.expect(start.correlation_id, start.version, Treatment::Discard);
             }
         }
         let Some(changed) = changed else {
             self.pipe.pass(start.frame_bytes);
             return Ok(());
         };
-        if let Some(frame) = changed {
-            sender.send(&mut frame.slices()).await?;
-        }
+        sender.send(&mut changed.slices()).await?;
         self.pipe.skip(start.frame_bytes).await?;
         if must_close { Err(Hangup::Undecided) } else { Ok(()) }
+    }
+
+    async fn log_in(&mut self, start: RequestStart, key: ApiKey) -> Result<(), Hangup> {
+        let Connection { login, pending, .. } = self.connection;
+        let frame = &self.pipe.ahead()[..start.frame_bytes];
+        let step = if key == ApiKey::SaslAuthenticate {
+            login.lock().token(frame, start.version)?;
+            frame.to_vec()
+        } else {
+            match login.lock().handshake(frame, start).map_err(Hangup::MalformedLogin)? {
+                Handshake::Forward(step) => step,
+                Handshake::Refuse { reply, mechanism } => {
+                    pending.push(Pending::Made(reply));
+                    return Err(Hangup::UnsupportedMechanism(mechanism));
+                }
+            }
+        };
+        self.take_login_step(start.frame_bytes, &step, (start.correlation_id, start.version)).await
+    }
+
+    async fn forward_bare_token(&mut self) -> Result<(), Hangup> {
+        self.pipe.fill(SIZE_BYTES).await?;
+        let frame_bytes = read_size(self.pipe.ahead(), self.connection.proxy, false)?;
+        self.pipe.fill(frame_bytes).await?;
+        let step = self
+            .connection
+            .login
+            .lock()
+            .bare_token(&self.pipe.ahead()[..frame_bytes])
+            .map_err(Hangup::MalformedLogin)?;
+        self.take_login_step(frame_bytes, &step, sasl::WRAPPED).await
+    }
+
+    /// Waits for the reply, which decides how the next frame is to be read.
+    async fn take_login_step(
+        &mut self,
+        frame_bytes: usize,
+        step: &[u8],
+        (correlation_id, version): (i32, i16),
+    ) -> Result<(), Hangup> {
+        let (settle, settled) = oneshot::channel();
+        self.connection.pending.expect(correlation_id, version, Treatment::Login(settle));
+        self.pipe.replace(frame_bytes, step).await?;
+        _ = settled.await;
+        Ok(())
     }
 }
 

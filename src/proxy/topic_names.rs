@@ -11,8 +11,7 @@ use uuid::Uuid;
 use crate::wire::frame::{self, Reply};
 
 /// The first version of Metadata that looks topics up by id.
-pub const QUERY_VERSION: i16 = 12;
-pub const QUERY_CORRELATION_ID: i32 = 0;
+const QUERY_VERSION: i16 = 12;
 /// Deleted topics pile up. Forgetting all costs one round trip for each that is still in use.
 const TOPICS_MAX: usize = 200_000;
 
@@ -45,5 +44,5 @@ pub fn query(ids: &[Uuid]) -> anyhow::Result<Vec<u8>> {
         .filter(|id| !id.is_nil())
         .map(|&id| MetadataRequestTopic::default().with_name(None).with_topic_id(id));
     let request = MetadataRequest::default().with_topics(Some(topics.collect())).with_allow_auto_topic_creation(false);
-    frame::encode_request(&request, QUERY_VERSION, QUERY_CORRELATION_ID)
+    frame::encode_request(&request, QUERY_VERSION, 0)
 }

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use super::{Document, Outage, Source};
 use crate::gate::{Registration, SubjectVersion};
 use crate::schema::framing::SchemaId;
@@ -10,6 +12,8 @@ use crate::schema::{Definition, Import, SCHEMA_BYTES_MAX, SchemaError};
 
 /// References of one schema, direct and indirect.
 const IMPORTS_MAX: usize = 1000;
+/// At once. A parse takes many times its text in memory.
+const PARSES_MAX: usize = 2;
 
 /// What an earlier load found.
 pub struct Earlier {
@@ -112,5 +116,9 @@ pub async fn define(source: &dyn Source, document: Document) -> Result<Result<De
 pub async fn off_thread<T: Send + 'static>(
     parse: impl FnOnce() -> Result<T, SchemaError> + Send + 'static,
 ) -> Result<T, SchemaError> {
-    tokio::task::spawn_blocking(parse).await.unwrap_or_else(|failure| Err(SchemaError(failure.to_string())))
+    static TURNS: Semaphore = Semaphore::const_new(PARSES_MAX);
+    let turn = TURNS.acquire().await;
+    tokio::task::spawn_blocking(move || (parse(), turn).0)
+        .await
+        .unwrap_or_else(|failure| Err(SchemaError(failure.to_string())))
 }

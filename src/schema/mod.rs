@@ -8,7 +8,7 @@ pub use fault::{Fault, Flaw, Path, Step};
 use serde::{Deserialize, Serialize};
 
 /// The most text that a schema and all its references may have. The largest public ones have 250 kB.
-pub const SCHEMA_BYTES_MAX: usize = 8 << 20;
+pub const SCHEMA_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "UPPERCASE")]

@@ -4,12 +4,12 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::hash::{BuildHasher, Hash};
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::Peer;
 use crate::gate::{Cause, Guard};
 use crate::rate::RateLimit;
 
@@ -25,20 +25,20 @@ pub struct ClientLog {
 }
 
 impl ClientLog {
-    pub fn violations(&self, guard: &Guard, partition: i32, client_id: &str, peer: SocketAddr, now: Instant) {
+    pub fn violations(&self, guard: &Guard, partition: i32, client_id: &str, peer: Peer, now: Instant) {
         for violation in &guard.findings.explained {
             let reason = violation.cause.reason();
             let field = match &violation.cause {
                 Cause::Payload(fault) => fault.path.fields().collect(),
                 _ => Vec::new(),
             };
-            let kind = (&guard.topic, client_id, peer.ip(), violation.part, reason, field);
+            let kind = (&guard.topic, client_id, peer.address.ip(), peer.principal, violation.part, reason, field);
             let Some(suppressed) = self.violations.lock().admit(kind, now) else { continue };
             tracing::warn!(
                 topic = &*guard.topic,
                 partition,
                 client_id,
-                %peer,
+                peer = %peer.address, principal = peer.principal,
                 action = <&str>::from(guard.action),
                 part = <&str>::from(violation.part),
                 reason = <&str>::from(reason),
@@ -49,10 +49,12 @@ impl ClientLog {
         }
     }
 
-    pub fn hangup(&self, peer: SocketAddr, cause: &str, detail: &dyn Display, now: Instant) {
+    pub fn hangup(&self, peer: Peer, cause: &str, detail: &dyn Display, now: Instant) {
         let detail = detail.to_string();
-        let Some(suppressed) = self.hangups.lock().admit((peer.ip(), &detail), now) else { return };
-        tracing::warn!(%peer, cause, detail, suppressed, "closed a client connection");
+        let Some(suppressed) = self.hangups.lock().admit((peer.address.ip(), peer.principal, &detail), now) else {
+            return;
+        };
+        tracing::warn!(peer = %peer.address, principal = peer.principal, cause, detail, suppressed, "closed a client connection");
     }
 }
 

@@ -1,12 +1,15 @@
 //! The Prometheus series. `docs/metrics.md` lists them for users.
 
+use std::time::Duration;
+
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder, histogram_opts, opts,
+    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry, TextEncoder, histogram_opts,
+    opts,
 };
 use strum::VariantArray;
 
-use super::bounded::BoundedCounters;
+use super::bounded::{BoundedCounters, Trust};
 use crate::gate::{Decision, Guard, Outcome};
 
 const TOPICS_MAX: usize = 10_000;
@@ -32,6 +35,11 @@ pub struct Metrics {
     pub cache_hits: IntCounter,
     pub cache_misses: IntCounter,
     pub unusable_schemas: IntGauge,
+    pub reloads: IntCounter,
+    pub failed_reloads: IntCounter,
+    pub last_reload_failed: IntGauge,
+    config: IntGaugeVec,
+    certificate_expiry: IntGaugeVec,
 }
 
 impl Metrics {
@@ -46,6 +54,10 @@ impl Metrics {
         };
         let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help));
 
+        let gauges =
+            |name: &str, help: &str, labels: &[&str]| register(&registry, IntGaugeVec::new(opts!(name, help), labels));
+
+        let reloads = counters("schemagate_config_reloads_total", "Attempts to reload the config.", &["result"]);
         let records = counters("schemagate_records_total", "Records sent to guarded topics.", &["topic", "outcome"]);
         let violations = counters("schemagate_violations_total", "Bad records.", &["topic", "part", "reason"]);
         let client_violations = counters(
@@ -86,7 +98,29 @@ impl Metrics {
             cache_hits: lookups.with_label_values(&["hit"]),
             cache_misses: lookups.with_label_values(&["miss"]),
             unusable_schemas: gauge("schemagate_unusable_schemas", "Schemas in the cache that could not be loaded."),
+            reloads: reloads.with_label_values(&["applied"]),
+            failed_reloads: reloads.with_label_values(&["failed"]),
+            last_reload_failed: gauge(
+                "schemagate_config_reload_failed",
+                "1 while the config on disk is not the one in force.",
+            ),
+            config: gauges("schemagate_config_info", "The SHA-256 of the config file in force.", &["hash"]),
+            certificate_expiry: gauges(
+                "schemagate_certificate_expiry_timestamp_seconds",
+                "When each certificate in force expires.",
+                &["setting"],
+            ),
             registry,
+        }
+    }
+
+    /// Shows the config that is now in force, with each of its certificates' setting and expiry.
+    pub fn show_config(&self, hash: &str, certificates: &[(String, Duration)]) {
+        self.config.reset();
+        self.config.with_label_values(&[hash]).set(1);
+        self.certificate_expiry.reset();
+        for (setting, expires) in certificates {
+            self.certificate_expiry.with_label_values(&[setting]).set(expires.as_secs() as i64);
         }
     }
 
@@ -97,9 +131,13 @@ impl Metrics {
 
     pub(super) fn count(&self, decision: &Decision, Guard { topic, findings, .. }: &Guard, client_id: &str) {
         // A made-up topic, or one that the client may not write, gets no series of its own.
-        let is_real = decision.broker_agreed();
+        let trust = match (decision.broker_agreed(), decision.broker_answered()) {
+            (false, _) => Trust::None,
+            (true, false) => Trust::Some,
+            (true, true) => Trust::Full,
+        };
         let count_records = |outcome: Outcome, records| {
-            self.records.add((topic, outcome), is_real, records, || [topic.to_string(), word(outcome)])
+            self.records.add((topic, outcome), trust, records, || [topic.to_string(), word(outcome)])
         };
         for (outcome, records) in decision.outcomes() {
             if count_records(outcome, records) {
@@ -110,15 +148,15 @@ impl Metrics {
         if decision.is_written() {
             for (used, records) in &findings.versions {
                 let labels = || [topic.to_string(), used.subject.to_string(), used.version.to_string()];
-                self.schema_records.add((topic, &used.subject, used.version), true, *records, labels);
+                self.schema_records.add((topic, &used.subject, used.version), trust, *records, labels);
             }
         }
         if decision.violations_stand() {
             for &(part, reason, records) in &findings.kinds {
                 self.violations
-                    .add((topic, part, reason), is_real, records, || [topic.to_string(), word(part), word(reason)]);
+                    .add((topic, part, reason), trust, records, || [topic.to_string(), word(part), word(reason)]);
                 let labels = || [topic.to_string(), client_id.into(), word(reason)];
-                self.client_violations.add((topic, client_id, reason), is_real, records, labels);
+                self.client_violations.add((topic, client_id, reason), trust, records, labels);
             }
         }
     }

@@ -18,6 +18,13 @@ const CLIENT_ID_CHARS_MAX: usize = 100;
 /// Is shown every decision on a guarded topic, with the client id if there were violations.
 pub type Observer = Box<dyn Fn(&Decision, &str) + Send + Sync>;
 
+#[derive(Clone, Copy)]
+pub struct Peer<'a> {
+    pub address: SocketAddr,
+    /// The name that it logged in with, or else its certificate's subject.
+    pub principal: Option<&'a str>,
+}
+
 pub struct Telemetry {
     pub metrics: Metrics,
     log: ClientLog,
@@ -30,7 +37,7 @@ impl Telemetry {
     }
 
     /// Takes note of a request whose fate is known.
-    pub fn note_produce(&self, plan: &Plan, peer: SocketAddr, now: Instant) {
+    pub fn note_produce(&self, plan: &Plan, peer: Peer, now: Instant) {
         let client_id = printable(&plan.client_id);
         for decision in &plan.decisions {
             let Some(guard) = &decision.guard else { continue };
@@ -45,9 +52,14 @@ impl Telemetry {
     }
 
     /// Takes note of a connection that the proxy ends. `cause` is one of a few fixed words.
-    pub fn note_hangup(&self, peer: SocketAddr, cause: &'static str, detail: &dyn std::fmt::Display) {
-        self.metrics.hangups.with_label_values(&[cause]).inc();
+    pub fn note_hangup(&self, peer: Peer, cause: &'static str, detail: &dyn std::fmt::Display) {
+        self.count_hangup(cause);
         self.log.hangup(peer, cause, detail, Instant::now());
+    }
+
+    /// The same for a cause that is too ordinary for the log.
+    pub fn count_hangup(&self, cause: &'static str) {
+        self.metrics.hangups.with_label_values(&[cause]).inc();
     }
 }
 

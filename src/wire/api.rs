@@ -50,8 +50,6 @@ impl Upstream {
         let known = ApiKey::try_from(key).ok().and_then(|key| Some((key, self.newest_version(key)?)));
         match known {
             None => Err(Unsupported::Api(key)),
-            Some((ApiKey::SaslHandshake | ApiKey::SaslAuthenticate, _)) => Err(Unsupported::Login),
-            Some((ApiKey::Produce, _)) if version < 3 => Err(Unsupported::Version(ApiKey::Produce, version)),
             Some((key, newest)) if (0..=newest).contains(&version) => Ok(key),
             Some((key, _)) => Err(Unsupported::Version(key, version)),
         }
@@ -89,8 +87,6 @@ pub enum Unsupported {
     Api(i16),
     #[error("{0:?} v{1} is not supported")]
     Version(ApiKey, i16),
-    #[error("SASL logins are not supported")]
-    Login,
 }
 
 #[cfg(test)]

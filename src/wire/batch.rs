@@ -2,12 +2,13 @@
 
 use bytes::BufMut;
 
-use super::codec::Codec;
-use super::cursor::{self, Cursor, Malformed, require};
-use super::record::{self, Record, Records};
+use super::codec::{Codec, InflateError, Inflater};
+use super::cursor::{Cursor, Malformed, require};
+use super::record::{self, Record, RecordSet, Records};
 
 /// The base offset and the length come before what the length counts.
 const LOG_OVERHEAD: usize = 12;
+const HEADER_BYTES: usize = 61;
 const CRC_AT: usize = 17;
 /// The CRC covers everything from here on.
 const ATTRIBUTES_AT: usize = 21;
@@ -92,8 +93,26 @@ impl<'a> Batch<'a> {
         self.header.attributes & CONTROL_BIT != 0
     }
 
+    /// `plain` is the payload after decompression.
+    pub fn records<'b>(&self, plain: &'b [u8]) -> Records<'b> {
+        Records::new(plain, self.header.count)
+    }
+}
+
+impl RecordSet for Batch<'_> {
+    fn claimed_count(&self) -> i32 {
+        self.header.count
+    }
+
+    fn is_compressed(&self) -> bool {
+        self.codec != Codec::None
+    }
+
     /// Refuses a header that only a broker may write, or that consumers would read differently.
-    pub fn check_produced(&self) -> cursor::Result<()> {
+    fn verify(&self) -> Result<(), Malformed> {
+        if !self.crc_matches() {
+            return Err(Malformed::WrongCrc);
+        }
         let Header { base_offset, last_offset_delta, sequence, count, .. } = self.header;
         require(base_offset == 0, "its base offset is not 0")?;
         require(!self.is_control(), "it is a control batch")?;
@@ -102,24 +121,32 @@ impl<'a> Batch<'a> {
         require(!sequence.is_idempotent() || sequence.base >= 0, "it has a producer id and a negative sequence")
     }
 
-    /// `plain` is the payload after decompression.
-    pub fn records<'b>(&self, plain: &'b [u8]) -> Records<'b> {
-        Records::new(plain, self.header.count)
+    fn inflate<'b>(&'b self, inflater: &'b mut Inflater) -> Result<&'b [u8], InflateError> {
+        inflater.inflate(self.codec, self.payload)
     }
 
-    /// This batch with only `kept` in it, renumbered. Timestamps and codec stay.
-    pub fn with_only<'b>(&self, kept: impl IntoIterator<Item = Record<'b>>) -> Vec<u8> {
-        let (mut plain, mut count) = (Vec::new(), 0);
-        let mut latest = i64::MIN;
-        for record in kept {
-            record.write_renumbered(&mut plain, count);
-            latest = latest.max(self.header.base_timestamp.wrapping_add(record.timestamp_delta));
-            count += 1;
+    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed> {
+        let (mut records, mut next_delta) = (self.records(plain), 0);
+        #[inline(always)]
+        move || {
+            let Some(record) = records.read()? else { return Ok(None) };
+            require(record.offset_delta == next_delta, "its offset deltas do not count up from 0")?;
+            next_delta += 1;
+            Ok(Some(record))
         }
-        assemble(
-            Header { count, last_offset_delta: count - 1, max_timestamp: latest, ..self.header },
-            &self.codec.compress(plain),
-        )
+    }
+
+    fn with_only<'b>(&self, kept: impl Iterator<Item = Record<'b>>) -> Vec<u8> {
+        let (mut count, mut latest) = (0, i64::MIN);
+        let batch = self.codec.compress_from(vec![0; HEADER_BYTES], |write| {
+            for Record { timestamp_delta, content, .. } in kept {
+                write(&record::preamble(timestamp_delta, count, content));
+                write(content);
+                latest = latest.max(self.header.base_timestamp.wrapping_add(timestamp_delta));
+                count += 1;
+            }
+        });
+        seal(batch, Header { count, last_offset_delta: count - 1, max_timestamp: latest, ..self.header })
     }
 }
 
@@ -152,15 +179,16 @@ impl BatchBuilder {
             sequence,
             count,
         };
-        assemble(header, &codec.compress(std::mem::take(&mut self.plain)))
+        seal(codec.compress_from(vec![0; HEADER_BYTES], |write| write(&std::mem::take(&mut self.plain))), header)
     }
 }
 
-fn assemble(header: Header, payload: &[u8]) -> Vec<u8> {
-    const HEADER_BYTES: usize = 61;
-    let mut out = Vec::with_capacity(HEADER_BYTES + payload.len());
+/// Fills in the header of a batch whose payload is in place.
+fn seal(mut batch: Vec<u8>, header: Header) -> Vec<u8> {
+    let length = batch.len() - LOG_OVERHEAD;
+    let mut out = &mut batch[..];
     out.put_i64(header.base_offset);
-    out.put_i32((HEADER_BYTES - LOG_OVERHEAD + payload.len()) as i32);
+    out.put_i32(length as i32);
     out.put_i32(-1); // The leader epoch is the broker's to set.
     out.put_u8(2);
     out.put_u32(0);
@@ -172,8 +200,7 @@ fn assemble(header: Header, payload: &[u8]) -> Vec<u8> {
     out.put_i16(header.sequence.epoch);
     out.put_i32(header.sequence.base);
     out.put_i32(header.count);
-    out.put_slice(payload);
-    let crc = crc_fast::crc32_iscsi(&out[ATTRIBUTES_AT..]);
-    (&mut out[CRC_AT..]).put_u32(crc);
-    out
+    let crc = crc_fast::crc32_iscsi(&batch[ATTRIBUTES_AT..]);
+    (&mut batch[CRC_AT..]).put_u32(crc);
+    batch
 }

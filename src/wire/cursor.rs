@@ -7,6 +7,8 @@ use bytes::BufMut;
 pub enum Malformed {
     #[error("it ends too early")]
     Truncated,
+    #[error("its CRC is wrong")]
+    WrongCrc,
     #[error("{0}")]
     Invalid(&'static str),
 }

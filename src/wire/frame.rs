@@ -48,6 +48,11 @@ impl ReplyStart {
     }
 }
 
+/// The length of the frame that `bytes` start with.
+pub fn len(bytes: &[u8]) -> cursor::Result<usize> {
+    frame_bytes(&mut Cursor::new(bytes), SIZE_BYTES)
+}
+
 fn frame_bytes(cursor: &mut Cursor, least: usize) -> cursor::Result<usize> {
     let bytes = usize::try_from(cursor.i32()?).map_or(0, |size| size + SIZE_BYTES);
     cursor::require(bytes >= least, "its size is too small for a header")?;

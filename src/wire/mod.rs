@@ -6,8 +6,11 @@ pub mod batch;
 pub mod codec;
 mod cursor;
 pub mod frame;
+pub mod message_set;
 pub mod produce;
+pub mod produce_reply;
 pub mod record;
+pub mod sasl;
 pub mod share_fetch;
 
 pub use cursor::Malformed;

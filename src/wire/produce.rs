@@ -1,22 +1,29 @@
 //! A Produce request as a borrowed view of its frame.
 //!
-//! `kafka-protocol` is not used here: it reserves memory by the counts that a client claims, and a
-//! changed request would have to copy every batch.
+//! `kafka-protocol` is not used here: it has no version below 3, it reserves memory by the counts that
+//! a client claims, and a changed request would have to copy every batch.
 
 use std::borrow::Cow;
 use std::io::IoSlice;
+use std::ops::Range;
 
-use bytes::BufMut;
 use kafka_protocol::messages::ApiKey;
 use uuid::Uuid;
 
-use super::cursor::{self, Malformed, require};
+use super::cursor::{self, Cursor, Malformed, require};
 use super::frame;
 
 /// Several times what a broker should lead. It bounds the memory that one frame can make the proxy spend.
 const PARTITIONS_MAX: usize = 30_000;
+/// No client sends any. Each would cost the proxy fifty times the bytes that it takes to send.
+const EMPTY_PARTITIONS_MAX: usize = 1000;
+/// One message of magic 0 with nothing in it.
+const RECORDS_BYTES_MIN: usize = 26;
 /// Kafka allows 249.
 const TOPIC_NAME_BYTES_MAX: usize = 255;
+/// Earlier versions can hold message sets.
+pub const FIRST_VERSION_WITH_BATCHES: i16 = 3;
+const FIRST_FLEXIBLE_VERSION: i16 = 9;
 pub const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +38,8 @@ pub struct Entry<'a> {
     pub topic: TopicRef<'a>,
     pub partition: i32,
     pub records: Option<&'a [u8]>,
+    /// Where the records and their length are in the frame.
+    span: Range<usize>,
 }
 
 #[derive(Debug)]
@@ -39,17 +48,19 @@ pub struct ProduceRequest<'a> {
     pub client_id: &'a [u8],
     pub acks: i16,
     pub entries: Vec<Entry<'a>>,
-    /// The frame up to its topics.
-    preamble: &'a [u8],
+    frame: &'a [u8],
+    acks_at: usize,
 }
 
 impl<'a> ProduceRequest<'a> {
     pub fn parse(frame: &'a [u8], version: i16) -> Result<Self, Malformed> {
         let (client_id, mut body) = frame::open_request(frame, ApiKey::Produce, version)?;
-        let _transactional_id = body.string()?;
-        let acks = body.i16()?;
+        let position = |body: &Cursor| frame.len() - body.rest().len();
+        if version >= FIRST_VERSION_WITH_BATCHES {
+            let _transactional_id = body.string()?;
+        }
+        let (acks_at, acks) = (position(&body), body.i16()?);
         let _timeout = body.i32()?;
-        let preamble = &frame[..frame.len() - body.rest().len()];
 
         let mut entries = Vec::new();
         let topics = body.count()?;
@@ -65,59 +76,44 @@ impl<'a> ProduceRequest<'a> {
             let partitions = body.count()?;
             require(partitions <= PARTITIONS_MAX - entries.len(), "it names more than 30,000 partitions")?;
             for _ in 0..partitions {
-                entries.push(Entry { topic, partition: body.i32()?, records: body.bytes()? });
+                let (partition, start, records) = (body.i32()?, position(&body), body.bytes()?);
+                entries.push(Entry { topic, partition, records, span: start..position(&body) });
                 body.skip_tags()?;
             }
             body.skip_tags()?;
         }
         body.skip_tags()?;
         require(body.rest().is_empty(), "bytes follow the request")?;
+        let empty =
+            entries.iter().filter(|entry| entry.records.is_none_or(|records| records.len() < RECORDS_BYTES_MIN));
+        require(empty.count() <= EMPTY_PARTITIONS_MAX, "it has more than 1,000 partitions without records")?;
         // A broker writes one of the two and gives a single answer for both.
         require(!has_repeats(&entries), "it names a partition twice")?;
-        Ok(Self { version, client_id, acks, entries, preamble })
+        Ok(Self { version, client_id, acks, entries, frame, acks_at })
     }
 
     pub fn expects_reply(&self) -> bool {
         self.acks != 0
     }
 
-    /// The request with other records: one item per entry, `None` to leave the entry out. Returns
-    /// `None` if no entry is left.
-    pub fn with_records<'b>(&self, records: impl IntoIterator<Item = Option<Cow<'b, [u8]>>>) -> Option<Spliced<'b>> {
-        let (entries, batches): (Vec<_>, Vec<_>) =
-            self.entries.iter().zip(records).filter_map(|(entry, batch)| Some((entry, batch?))).unzip();
-        let topics = || entries.chunk_by(|a, b| a.topic == b.topic);
-        let flexible = self.version >= 9;
-        let no_tags = &[0][..usize::from(flexible)];
-
-        let mut glue = self.preamble.to_vec();
-        let mut places = Vec::with_capacity(batches.len());
-        cursor::put_length(&mut glue, topics().count(), flexible);
-        for partitions in topics() {
-            match partitions[0].topic {
-                TopicRef::Id(id) => glue.put_slice(id.as_bytes()),
-                TopicRef::Name(name) => {
-                    if flexible {
-                        cursor::put_length(&mut glue, name.len(), true)
-                    } else {
-                        glue.put_i16(name.len() as i16)
-                    }
-                    glue.put_slice(name.as_bytes());
-                }
-            }
-            cursor::put_length(&mut glue, partitions.len(), flexible);
-            for entry in partitions {
-                glue.put_i32(entry.partition);
-                cursor::put_length(&mut glue, batches[places.len()].len(), flexible);
-                places.push(glue.len());
-                glue.put_slice(no_tags);
-            }
-            glue.put_slice(no_tags);
+    /// The request with the records of some entries replaced. It always asks for a reply, because
+    /// with acks=0 the broker's error for an emptied partition would close the connection.
+    pub fn with_records(&self, replacements: impl IntoIterator<Item = Option<Cow<'a, [u8]>>>) -> Spliced<'a> {
+        let acks = if self.expects_reply() { self.acks } else { 1 };
+        let mut pieces = vec![[&self.frame[..self.acks_at], &acks.to_be_bytes()].concat().into()];
+        let mut copied = self.acks_at + size_of_val(&acks);
+        for (entry, records) in
+            self.entries.iter().zip(replacements).filter_map(|(entry, records)| Some((entry, records?)))
+        {
+            let mut length = Vec::new();
+            cursor::put_length(&mut length, records.len(), self.version >= FIRST_FLEXIBLE_VERSION);
+            pieces.extend([self.frame[copied..entry.span.start].into(), length.into(), records]);
+            copied = entry.span.end;
         }
-        glue.put_slice(no_tags);
-        let frame_bytes = glue.len() + batches.iter().map(|batch| batch.len()).sum::<usize>();
-        frame::set_size(&mut glue, frame_bytes);
-        (!entries.is_empty()).then_some(Spliced { glue, batches, places })
+        pieces.push(self.frame[copied..].into());
+        let frame_bytes = pieces.iter().map(|piece| piece.len()).sum();
+        frame::set_size(pieces[0].to_mut(), frame_bytes);
+        Spliced(pieces)
     }
 }
 
@@ -130,24 +126,12 @@ fn has_repeats(entries: &[Entry]) -> bool {
     partitions.windows(2).any(|pair| pair[0] == pair[1])
 }
 
-/// A frame made of new bytes around borrowed batches.
-pub struct Spliced<'a> {
-    glue: Vec<u8>,
-    batches: Vec<Cow<'a, [u8]>>,
-    /// Where in `glue` each batch goes.
-    places: Vec<usize>,
-}
+/// A frame made of new and borrowed pieces.
+pub struct Spliced<'a>(Vec<Cow<'a, [u8]>>);
 
 impl Spliced<'_> {
     pub fn slices(&self) -> Vec<IoSlice<'_>> {
-        let mut slices = Vec::with_capacity(2 * self.batches.len() + 1);
-        let mut written = 0;
-        for (&position, batch) in self.places.iter().zip(&self.batches) {
-            slices.extend([IoSlice::new(&self.glue[written..position]), IoSlice::new(batch)]);
-            written = position;
-        }
-        slices.push(IoSlice::new(&self.glue[written..]));
-        slices
+        self.0.iter().map(|piece| IoSlice::new(piece)).collect()
     }
 }
 
@@ -172,33 +156,37 @@ pub(crate) mod tests {
                 .with_partition_data(partitions.iter().map(data).collect())
         });
         let request = messages::ProduceRequest::default().with_acks(acks).with_topic_data(topics.collect());
-        frame::encode_request(&request, version, 1).unwrap()
+        let mut frame = frame::encode_request(&request, version.max(3), 1).unwrap();
+        if version < 3 {
+            let transactional_id_at = 14 + "schemagate".len();
+            frame.drain(transactional_id_at..transactional_id_at + 2);
+            frame[7] = version as u8;
+            let frame_bytes = frame.len();
+            frame::set_size(&mut frame, frame_bytes);
+        }
+        frame
     }
 
     #[test]
     fn a_changed_request_is_what_a_client_would_have_sent() {
         let long = &[1; 300][..];
-        for version in 3..=13 {
-            let frame = encoded(
-                version,
-                -1,
-                &[("a", 0, Some(long)), ("a", 1, None), ("bb", 0, Some(b"x")), ("a", 2, Some(b"y"))],
+        for (version, (acks, changed_acks)) in (0..=13).zip([(-1, -1), (0, 1), (1, 1)].into_iter().cycle()) {
+            let frame = encoded(version, acks, &[("a", 0, Some(long)), ("a", 1, None), ("bb", 0, Some(b"x"))]);
+            let changed = ProduceRequest::parse(&frame, version).unwrap().with_records([
+                None,
+                Some(Cow::default()),
+                Some(long.into()),
+            ]);
+            assert_eq!(
+                changed.0.concat(),
+                encoded(version, changed_acks, &[("a", 0, Some(long)), ("a", 1, Some(&[])), ("bb", 0, Some(long))])
             );
-            let request = ProduceRequest::parse(&frame, version).unwrap();
-            let changed = request
-                .with_records(
-                    [request.entries[0].records, Some(&[]), None, Some(b"z")].map(|batch| batch.map(Cow::from)),
-                )
-                .unwrap();
-            let bytes: Vec<u8> = changed.slices().iter().flat_map(|slice| slice.to_vec()).collect();
-            assert_eq!(bytes, encoded(version, -1, &[("a", 0, Some(long)), ("a", 1, Some(&[])), ("a", 2, Some(b"z"))]));
-            assert!(request.with_records(vec![None; 4]).is_none());
         }
     }
 
     #[test]
     fn ambiguous_or_cut_requests_are_refused() {
-        for version in 3..=13 {
+        for version in 0..=13 {
             let twice = encoded(version, 1, &[("a", 0, None), ("bb", 0, None), ("a", 0, None)]);
             assert_eq!(
                 ProduceRequest::parse(&twice, version).unwrap_err(),

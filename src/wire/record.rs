@@ -1,6 +1,27 @@
 //! The records inside a batch, after decompression.
 
+use super::codec::{InflateError, Inflater};
 use super::cursor::{self, Cursor, Malformed, nullable, put_signed, require};
+
+/// What a producer sends for one partition: a batch, or a message set.
+pub trait RecordSet {
+    /// How many records it says it has.
+    fn claimed_count(&self) -> i32;
+
+    fn is_compressed(&self) -> bool;
+
+    /// Checks all that can be checked before it is decompressed.
+    fn verify(&self) -> Result<(), Malformed>;
+
+    /// The bytes that hold its records.
+    fn inflate<'b>(&'b self, inflater: &'b mut Inflater) -> Result<&'b [u8], InflateError>;
+
+    /// Gives each record of those bytes in turn, and then `None`.
+    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed>;
+
+    /// The same set with only some of its records. Timestamps and codec stay.
+    fn with_only<'b>(&self, kept: impl Iterator<Item = Record<'b>>) -> Vec<u8>;
+}
 
 /// A header's key and value.
 pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -24,9 +45,9 @@ pub struct Record<'a> {
     pub offset_delta: i32,
     pub key: Option<Field<'a>>,
     pub value: Option<Field<'a>>,
-    header_bytes: &'a [u8],
-    /// Key, value and headers as they were written.
-    content: &'a [u8],
+    pub(super) header_bytes: &'a [u8],
+    /// What is copied to keep it: key, value and headers as they were written, or a whole message.
+    pub(super) content: &'a [u8],
 }
 
 impl<'a> Record<'a> {
@@ -40,10 +61,6 @@ impl<'a> Record<'a> {
         let mut cursor = Cursor::new(self.header_bytes);
         // They were all read once already, so the only failure is their end.
         std::iter::from_fn(move || read_header(&mut cursor).ok())
-    }
-
-    pub(super) fn write_renumbered(&self, out: &mut Vec<u8>, offset_delta: i32) {
-        write_content(out, self.timestamp_delta, offset_delta, self.content);
     }
 }
 
@@ -121,14 +138,17 @@ pub(super) fn write(
         put_field(&mut content, Some(key));
         put_field(&mut content, value);
     }
-    write_content(out, 0, offset_delta, &content);
+    out.extend(preamble(0, offset_delta, &content));
+    out.extend(content);
 }
 
-fn write_content(out: &mut Vec<u8>, timestamp_delta: i64, offset_delta: i32, content: &[u8]) {
-    let mut start = vec![0]; // Record attributes are unused.
-    put_signed(&mut start, timestamp_delta);
-    put_signed(&mut start, offset_delta.into());
-    put_signed(out, (start.len() + content.len()) as i64);
-    out.extend_from_slice(&start);
-    out.extend_from_slice(content);
+/// What comes before a record's content.
+pub(super) fn preamble(timestamp_delta: i64, offset_delta: i32, content: &[u8]) -> Vec<u8> {
+    let mut fields = vec![0]; // Record attributes are unused.
+    put_signed(&mut fields, timestamp_delta);
+    put_signed(&mut fields, offset_delta.into());
+    let mut preamble = Vec::new();
+    put_signed(&mut preamble, (fields.len() + content.len()) as i64);
+    preamble.extend(fields);
+    preamble
 }

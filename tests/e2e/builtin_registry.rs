@@ -55,6 +55,12 @@ fn the_routes_that_serializers_call_answer_as_confluents_do() {
         ("/subjects/routes/versions", Some(json!({"schema": record("Routes", json!("Missing"))})), 42201),
         ("/subjects/routes/versions", Some(json!({"schema": 1})), 42201),
         ("/subjects/routes/versions", Some(json!({"schema": "syntax = \"proto3\";", "schemaType": "PROTOBUF"})), 42201),
+        ("/subjects/routes/versions", Some(json!({"schema": schema, "metadata": vec![0; 40_000]})), 42209),
+        (
+            "/subjects/routes/versions",
+            Some(json!({"schema": schema, "metadata": (0..125).fold(json!(0), |inner, _| json!([inner]))})),
+            42209,
+        ),
         ("/subjects/a%0Ab/versions", Some(json!({"schema": schema})), 42208),
     ] {
         let (status, reply) = proxy.rest(path, body);

@@ -41,7 +41,7 @@ fn goes_on_after_rejections(library: Library, one_per_batch: &str) {
             Library::Java => {
                 assert!(result.ends_with(&format!("InvalidRecordException: {}", shop.complaint())), "{result}")
             }
-            Library::Librdkafka => assert_eq!(result, "INVALID_RECORD"),
+            Library::Librdkafka => assert!(result.starts_with("INVALID_RECORD"), "{result}"),
         }
     }
     assert_eq!(shop.stored(), acknowledged(&values, &results));
@@ -152,7 +152,8 @@ fn librdkafka_follows_leaders_under_load() {
 #[test]
 fn the_stock_python_serializer_works_with_the_built_in_registry() {
     let (proxy, topic) = (Proxy::start(), KAFKA.topic(1));
-    let said = Process::output(python("serializer.py").args([proxy.bootstrap(), proxy.registry_url(), topic.name]));
+    let said =
+        Process::output(python("python", "serializer.py").args([proxy.bootstrap(), proxy.registry_url(), topic.name]));
     let read = [
         r#"{"name": "café"}"#,
         r#"{"name": "new", "total": {"cents": 5}}"#,

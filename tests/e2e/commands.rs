@@ -1,11 +1,13 @@
 //! Starting and stopping `schemagate run`.
 
 use std::io::Write;
+use std::path::Path;
 
-use schemagate::config::Config;
+use schemagate::config::{Config, Files};
 
 use crate::lab::client::batch;
 use crate::lab::free_ports;
+use crate::lab::pki::Pki;
 use crate::lab::process::Process;
 use crate::lab::proxy::schemagate;
 use crate::*;
@@ -59,7 +61,7 @@ fn a_bad_config_stops_the_start_with_its_line_and_a_suggestion() {
 
 #[test]
 fn the_example_configs_and_those_in_the_docs_load() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let read = |directory| {
         std::fs::read_dir(root.join(directory))
             .unwrap()
@@ -69,7 +71,16 @@ fn the_example_configs_and_those_in_the_docs_load() {
     let samples = pages.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned());
     let configs: Vec<_> = read("config").chain(samples).collect();
     assert!(configs.len() >= 4);
+    let pki = Pki::new();
     for config in configs {
-        assert_eq!(Config::parse(&config.replace("${", "{")).err(), None, "{config}");
+        // Every certificate that a sample names is made for it.
+        let names = config.split(|letter: char| !letter.is_alphanumeric() && !"._-".contains(letter));
+        names
+            .filter_map(|name| name.strip_suffix(".pem"))
+            .filter(|&name| name != "ca")
+            .for_each(|name| pki.issue(name));
+        let parsed =
+            Config::parse(&config.replace("${", "_{"), &mut Files::beside(Path::new(&pki.path("config.yaml"))));
+        assert_eq!(parsed.err(), None, "{config}");
     }
 }

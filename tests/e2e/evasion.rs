@@ -1,6 +1,6 @@
 //! Ways of getting a record past the check, or of making two consumers read a batch differently.
 
-use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, EnvelopeRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, EnvelopeRequest};
 use schemagate::wire::batch::Sequence;
 use schemagate::wire::codec::Codec;
 
@@ -42,8 +42,8 @@ fn a_batch_that_readers_could_disagree_on_is_refused() {
     };
     let with_payload =
         |codec: Codec, payload: &[u8]| patched(&[&one[..RECORDS_AT], payload].concat(), &[(22, &[codec as u8])]);
-    let with_records = |codec: Codec, records: Vec<u8>| with_payload(codec, &codec.compress(records));
-    let repeated = |codec: Codec| with_payload(codec, &codec.compress(record(11, 0, &[1])).repeat(2));
+    let with_records = |codec: Codec, records: Vec<u8>| with_payload(codec, &codec.compress(&records));
+    let repeated = |codec: Codec| with_payload(codec, &codec.compress(&record(11, 0, &[1])).repeat(2));
     assert_eq!(with_records(Codec::None, record(11, 0, &[1])), one);
 
     let mut client = proxy.client();
@@ -73,7 +73,7 @@ fn a_batch_that_readers_could_disagree_on_is_refused() {
         (patched(&one, &[(22, &[5])]), "its codec is unknown"),
         (repeated(Codec::Gzip), "bytes follow the first gzip member"),
         (repeated(Codec::Lz4), "bytes follow the first lz4 frame"),
-        (repeated(Codec::Snappy), "its compressed data is damaged"),
+        (repeated(Codec::Snappy), "a length is below -1"),
         (repeated(Codec::Zstd), "it holds more records than it counts"),
     ] {
         assert_eq!(
@@ -84,7 +84,10 @@ fn a_batch_that_readers_could_disagree_on_is_refused() {
 
     let mut damaged = one.clone();
     damaged[30] ^= 1;
-    assert_eq!(client.produce(&topic, &damaged), (2, "malformed_batch: the batch's CRC is wrong".into()));
+    assert_eq!(
+        client.produce(&topic, &damaged),
+        (2, "malformed_batch: the batch cannot be read: its CRC is wrong".into())
+    );
 
     let overruled = [(&b"__value_schema_id"[..], Some(&[0, 0, 0, 0, 9][..])), (b"__value_schema_id", None)];
     let (code, message) =
@@ -144,7 +147,6 @@ fn a_request_that_cannot_be_vouched_for_closes_its_connection_after_earlier_repl
         (frame(&partition_twice, NAMED), "it names a partition twice"),
         (resized([&plain[..], &[0]].concat()), "bytes follow the request"),
         (resized([&plain[..topic_count_at], &i32::MAX.to_be_bytes()].concat()), "more than 30,000 topics"),
-        (with_header(0, 2), "Produce v2 is not supported"),
         (with_header(0, 14), "Produce v14 is not supported"),
         (with_header(1, 16), "Fetch v16 is not supported"),
         (with_header(95, 0), "API key 95 is not supported"),
@@ -152,7 +154,6 @@ fn a_request_that_cannot_be_vouched_for_closes_its_connection_after_earlier_repl
             frame(&EnvelopeRequest::default().with_request_data(plain[4..].to_vec().into()), 0),
             "API key 58 is not supported",
         ),
-        (frame(&SaslHandshakeRequest::default().with_mechanism("PLAIN".into()), 0), "SASL logins are not supported"),
         (resized(b"....\x60\x82\x02\x00\x06\x09\x2a\x86\x48\x86\xf7\x12".to_vec()), "API key 24706 is not supported"),
     ];
     for (number, (bytes, complaint)) in cases.iter().enumerate() {

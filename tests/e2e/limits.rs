@@ -6,6 +6,7 @@ use serde_json::json;
 use strum::VariantArray;
 
 use crate::lab::client::{Client, NAMED, batch, batch_as, produce};
+use crate::lab::eventually;
 use crate::*;
 
 #[test]
@@ -73,4 +74,40 @@ fn large_batches_are_checked_to_their_last_record() {
         values.pop();
     }
     assert_eq!(shop.proxy.records("accepted"), 180_000);
+}
+
+#[test]
+fn connections_are_limited_in_number_and_in_idle_time() {
+    let proxy = Proxy::with(json!({"limits": {"connections": 2}}));
+    let mut admitted = [proxy.client(), proxy.client()];
+    admitted.iter_mut().for_each(Client::settle);
+    assert!(proxy.client().is_closed());
+    proxy.log("raise `limits.connections`");
+    admitted[0].settle();
+
+    let proxy = Proxy::with(json!({"limits": {"idle": "2s"}}));
+    let (mut silent, mut finished) = (proxy.client(), proxy.client());
+    finished.settle();
+    assert!(silent.is_closed() && finished.is_closed());
+    eventually("both counted", || (proxy.metric("hangups_total", &[("cause", "idle")]) == 2).then_some(()));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_idle_connection_takes_under_8_kb() {
+    const CONNECTIONS: usize = 2000;
+    rlimit::increase_nofile_limit(4 * CONNECTIONS as u64).unwrap();
+    let shop = Shop::open();
+    let request = batch(&[shop.good(1)]);
+    let connect = |number: usize| {
+        let mut client = Client::connect(shop.proxy.broker_port(1));
+        client.send(&produce(&shop.topic, &[&request]).with_acks(1), NAMED);
+        assert_eq!(client.answers(NAMED)[0].error_code, 0, "connection {number}");
+        client
+    };
+    let (_first, before) = (connect(0), shop.proxy.process.status_bytes("RssAnon:"));
+    let _idle: Vec<_> = (1..=CONNECTIONS).map(connect).collect();
+    let each = (shop.proxy.process.status_bytes("RssAnon:") - before) / CONNECTIONS;
+    println!("{each} bytes each");
+    assert!(each < 8000);
 }

@@ -10,11 +10,15 @@ mod commands;
 #[cfg(feature = "demo")]
 mod demo;
 mod evasion;
+mod future_broker;
 mod limits;
 mod outside_registry;
 mod produce;
+mod reload;
+mod restarts;
+mod security;
 
-use lab::kafka::{KAFKA, Topic};
+use lab::kafka::{Cluster, KAFKA, Topic};
 use lab::orders;
 use lab::proxy::Proxy;
 
@@ -34,7 +38,11 @@ impl Shop {
     }
 
     fn behind(proxy: Proxy, partitions: i32) -> Self {
-        let topic = KAFKA.topic(partitions);
+        Self::on(&KAFKA, proxy, partitions)
+    }
+
+    fn on(cluster: &Cluster, proxy: Proxy, partitions: i32) -> Self {
+        let topic = cluster.topic(partitions);
         Self { id: proxy.register(&format!("{}-value", topic.name), orders::SCHEMA), proxy, topic }
     }
 

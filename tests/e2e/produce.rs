@@ -6,6 +6,7 @@ use serde_json::json;
 use strum::VariantArray;
 
 use crate::lab::client::{NAMED, batch, batch_as, builder, frame, produce};
+use crate::lab::eventually;
 use crate::lab::producer::consume;
 use crate::*;
 
@@ -104,7 +105,9 @@ fn with_acks_0_the_good_records_are_kept_even_if_the_client_leaves_at_once() {
     // Kafka's own reader vouches for the rebuilt batches.
     assert_eq!(consume(&KAFKA.bootstrap(), &shop.topic, 10, "group", &[]), orders::all_good(shop.id, 0..10));
     assert_eq!(KAFKA.codecs(&shop.topic), Codec::VARIANTS);
-    assert_eq!([shop.proxy.records("accepted"), shop.proxy.records("rejected")], [10, 11]);
+    eventually("the counts", || {
+        (["accepted", "rejected"].map(|outcome| shop.proxy.records(outcome)) == [10, 11]).then_some(())
+    });
 }
 
 #[test]
@@ -116,11 +119,11 @@ fn requests_with_acks_0_and_no_client_id_expect_no_reply() {
         [&(10 + body.len() as i32).to_be_bytes(), &named[4..12], &[0xff, 0xff], body].concat()
     };
     let mut client = shop.proxy.client();
-    let good = anonymous(shop.good(1)).repeat(2500);
+    let good = anonymous(shop.good(1)).repeat(25_000);
     client.write(&[&good[..], &anonymous(shop.bad()), &good].concat()).unwrap();
     client.settle();
-    assert_eq!([shop.proxy.records("accepted"), shop.proxy.records("rejected")], [5000, 1]);
-    assert_eq!(KAFKA.await_values(&shop.topic, 5000).len(), 5000);
+    assert_eq!([shop.proxy.records("accepted"), shop.proxy.records("rejected")], [50_000, 1]);
+    assert_eq!(KAFKA.await_values(&shop.topic, 50_000).len(), 50_000);
 }
 
 #[test]

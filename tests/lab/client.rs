@@ -6,7 +6,9 @@ use std::net::TcpStream;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
-use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{
+    FetchRequest, MetadataRequest, ProduceRequest, ProduceResponse, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use schemagate::wire::batch::{BatchBuilder, Sequence};
 use schemagate::wire::codec::Codec;
@@ -18,14 +20,33 @@ use super::kafka::Topic;
 /// The newest version of Produce and of Fetch that names topics.
 pub const NAMED: i16 = 12;
 
-pub struct Client(TcpStream);
+pub struct Client(Box<dyn Stream>);
+
+trait Stream: Read + Write + Send {}
+
+impl<S: Read + Write + Send> Stream for S {}
+
+pub fn socket(port: u16) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    Ok(stream)
+}
 
 impl Client {
     pub fn try_connect(port: u16) -> io::Result<Self> {
-        let stream = TcpStream::connect(("127.0.0.1", port))?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self(stream))
+        socket(port).map(Self::over)
+    }
+
+    pub fn over(stream: impl Read + Write + Send + 'static) -> Self {
+        Self(Box::new(stream))
+    }
+
+    /// Logs in by PLAIN, and returns the broker's code.
+    pub fn log_in(&mut self, user: &str, password: &str) -> i16 {
+        assert_eq!(self.call(&SaslHandshakeRequest::default().with_mechanism("PLAIN".into()), 1).error_code, 0);
+        self.call(&SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{user}\0{password}").into()), 2)
+            .error_code
     }
 
     pub fn connect(port: u16) -> Self {
@@ -33,7 +54,7 @@ impl Client {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all(bytes)
+        self.0.write_all(bytes).and_then(|()| self.0.flush())
     }
 
     pub fn send<R: Request>(&mut self, request: &R, version: i16) {
@@ -84,7 +105,7 @@ impl Client {
     pub fn is_closed(&mut self) -> bool {
         match self.0.read(&mut [0]) {
             Ok(read) => read == 0,
-            Err(error) => error.kind() == io::ErrorKind::ConnectionReset,
+            Err(error) => !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut),
         }
     }
 }

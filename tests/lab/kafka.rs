@@ -1,8 +1,9 @@
 //! A real Apache Kafka cluster in KRaft mode.
 
 use std::fs::File;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
@@ -18,17 +19,45 @@ use schemagate::wire::codec::{Codec, Inflater};
 use uuid::Uuid;
 
 use super::client::{self, Client, NAMED};
-use super::{eventually, free_ports};
+use super::{QUICK_START, eventually, free_ports, java_with};
 
 /// Three brokers, with ids 1 to 3, shared by all tests of a process.
-pub static KAFKA: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(3, super::java, ""));
+pub static KAFKA: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(Setup { brokers: 3, ..Setup::default() }));
 
 const CLUSTER_ID: &str = "c2NoZW1hZ2F0ZS1sYWItMQ";
 
 pub struct Cluster {
-    first_port: u16,
+    setup: Setup,
+    directory: PathBuf,
     /// Each stops, and deletes its data, when its standard input closes.
     nodes: Vec<Child>,
+    /// How often the last broker has changed its port.
+    moves: u16,
+}
+
+pub struct Setup {
+    pub brokers: u16,
+    /// The lab component that has its jars.
+    pub release: &'static str,
+    /// The controller's port. Broker N's is N more.
+    pub first_port: u16,
+    pub java_flags: &'static [&'static str],
+    /// These overrule the usual ones.
+    pub settings: String,
+    pub format_args: Vec<String>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            brokers: 1,
+            release: "kafka",
+            first_port: free_ports(),
+            java_flags: &QUICK_START,
+            settings: String::new(),
+            format_args: vec![],
+        }
+    }
 }
 
 /// Broker 1 leads all its partitions until a test moves them.
@@ -45,19 +74,15 @@ impl Topic {
 }
 
 impl Cluster {
-    pub fn start(count: u16, java: fn() -> Command, more_settings: &str) -> Self {
-        let mut cluster = Self { first_port: free_ports(), nodes: Vec::new() };
-        let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("kafka-{}", cluster.first_port));
+    pub fn start(setup: Setup) -> Self {
+        let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("kafka-{}", setup.first_port));
         _ = std::fs::remove_dir_all(&directory);
         std::fs::create_dir_all(&directory).unwrap();
-        let controller_port = cluster.first_port;
+        let (count, controller_port) = (setup.brokers, setup.first_port);
+        let mut cluster = Self { setup, directory, nodes: Vec::new(), moves: 0 };
         for node in 1..=count {
-            let (port, data, settings) = (
-                cluster.port(node.into()),
-                directory.join(format!("{node}")),
-                directory.join(format!("{node}.properties")),
-            );
-            // One controller starts sooner than three, and no test stops it.
+            let port = cluster.port(node.into());
+            // One controller starts sooner than three.
             let (roles, controller) = if node == 1 {
                 (",controller", format!(",CONTROLLER://127.0.0.1:{controller_port}"))
             } else {
@@ -72,6 +97,7 @@ impl Cluster {
                 controller.quorum.voters=1@127.0.0.1:{controller_port}
                 log.dirs={}
                 auto.create.topics.enable=false
+                fetch.max.bytes=1073741824
                 auto.leader.rebalance.enable=false
                 broker.session.timeout.ms=60000
                 group.initial.rebalance.delay.ms=0
@@ -84,28 +110,73 @@ impl Cluster {
                 transaction.state.log.replication.factor={count}
                 transaction.state.log.min.isr=1
                 share.coordinator.state.topic.num.partitions=1
-                {more_settings}",
-                data.display()
+                {}",
+                cluster.directory.join(node.to_string()).display(),
+                cluster.setup.settings
             );
-            std::fs::write(&settings, text).unwrap();
-            let log = File::create(directory.join(format!("{node}.log"))).unwrap();
-            let mut broker = java();
-            broker
-                .args(["Broker", CLUSTER_ID])
-                .args([settings, data])
-                .stdin(Stdio::piped())
-                .stdout(log.try_clone().unwrap())
-                .stderr(log);
-            cluster.nodes.push(broker.spawn().unwrap());
+            std::fs::write(cluster.directory.join(format!("{node}.properties")), text).unwrap();
+            cluster.nodes.push(cluster.spawn(node.into()));
         }
-        for node in cluster.ids() {
-            eventually(&format!("all brokers up; their logs are in {}", directory.display()), || {
-                let mut client = Client::try_connect(cluster.port(node)).ok()?;
+        cluster.await_brokers();
+        cluster
+    }
+
+    /// Stops a broker in an orderly way.
+    pub fn stop(&mut self, node: i32) {
+        self.signal(node, "TERM");
+        // While its input stays open, it keeps its data.
+        let _input = self.nodes[node as usize - 1].stdin.take();
+        self.nodes[node as usize - 1].wait().unwrap();
+    }
+
+    /// Starts the last broker, which was stopped, on another port.
+    pub fn resume_elsewhere(&mut self, node: i32) {
+        self.moves += 1;
+        let (listener, path) =
+            (format!("PLAINTEXT://127.0.0.1:{}", self.port(node)), self.directory.join(format!("{node}.properties")));
+        writeln!(
+            File::options().append(true).open(path).unwrap(),
+            "\nlisteners={listener}\nadvertised.listeners={listener}"
+        )
+        .unwrap();
+        self.nodes[node as usize - 1] = self.spawn(node);
+        self.await_brokers();
+    }
+
+    /// Waits until the broker is back and in step on `topic`.
+    pub fn restart(&mut self, node: i32, topic: &Topic) {
+        self.stop(node);
+        self.nodes[node as usize - 1] = self.spawn(node);
+        self.await_brokers();
+        eventually("all replicas in step", || {
+            (self.describe(topic, node).partitions.first()?.isr_nodes.len() == self.nodes.len()).then_some(())
+        });
+    }
+
+    pub fn signal(&self, node: i32, name: &str) {
+        super::process::signal(&self.nodes[node as usize - 1], name);
+    }
+
+    fn spawn(&self, node: i32) -> Child {
+        let file = |ending| self.directory.join(format!("{node}{ending}"));
+        let log = File::options().create(true).append(true).open(file(".log")).unwrap();
+        let mut broker = java_with(self.setup.release, self.setup.java_flags);
+        broker
+            .arg("Broker")
+            .args([file(""), file(".properties")])
+            .args(["-t", CLUSTER_ID])
+            .args(&self.setup.format_args);
+        broker.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
+    }
+
+    fn await_brokers(&self) {
+        for node in self.ids() {
+            eventually(&format!("all brokers up; their logs are in {}", self.directory.display()), || {
+                let mut client = Client::try_connect(self.port(node)).ok()?;
                 client.write(&client::frame(&MetadataRequest::default(), 12)).ok()?;
-                (client.try_receive::<MetadataResponse>(12).ok()?.brokers.len() == usize::from(count)).then_some(())
+                (client.try_receive::<MetadataResponse>(12).ok()?.brokers.len() == self.nodes.len()).then_some(())
             });
         }
-        cluster
     }
 
     pub fn ids(&self) -> std::ops::RangeInclusive<i32> {
@@ -113,7 +184,7 @@ impl Cluster {
     }
 
     pub fn port(&self, node: i32) -> u16 {
-        self.first_port + node as u16
+        self.setup.first_port + node as u16 + if node as u16 == self.setup.brokers { self.moves } else { 0 }
     }
 
     pub fn bootstrap(&self) -> String {
@@ -175,7 +246,7 @@ impl Cluster {
     pub fn batches(&self, topic: &Topic, partition: i32) -> Vec<Vec<u8>> {
         let mut leader = self.direct(self.describe(topic, 1).partitions[0].leader_id.0);
         let stored =
-            leader.call(&client::fetch(topic, partition, 0, 50 << 20), NAMED).responses.remove(0).partitions.remove(0);
+            leader.call(&client::fetch(topic, partition, 0, 1 << 30), NAMED).responses.remove(0).partitions.remove(0);
         assert_eq!(stored.error_code, 0);
         let (mut rest, mut batches) = (stored.records.as_deref().unwrap_or_default(), Vec::new());
         while !rest.is_empty() {
@@ -234,7 +305,13 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        // Waiting closes the node's standard input.
-        self.nodes.iter_mut().for_each(|node| _ = node.wait());
+        // A test that failed can have left one paused.
+        for node in &mut self.nodes {
+            if node.try_wait().is_ok_and(|ended| ended.is_none()) {
+                super::process::signal(node, "CONT");
+                // Waiting closes its standard input.
+                _ = node.wait();
+            }
+        }
     }
 }

@@ -5,12 +5,15 @@
 #![allow(dead_code)]
 
 pub mod client;
+pub mod haproxy;
 pub mod kafka;
 pub mod orders;
+pub mod pki;
 pub mod process;
 pub mod producer;
 pub mod proxy;
 pub mod registry;
+pub mod secure;
 pub mod vectors;
 
 use std::fs::File;
@@ -38,21 +41,27 @@ pub fn component(name: &str) -> PathBuf {
     directory.join(name)
 }
 
-/// Java with Kafka's jars and the classes of `java/`, tuned to start fast.
+pub const QUICK_START: [&str; 3] = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx512m"];
+
+/// Java with the classes of `java/` and the newest Kafka's jars.
 pub fn java() -> Command {
-    let mut java = plain_java();
-    java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx512m"]);
-    java
+    java_with("kafka", &QUICK_START)
 }
 
-pub fn plain_java() -> Command {
+/// The same with the jars of another component.
+pub fn java_with(release: &str, flags: &[&str]) -> Command {
     let mut java = Command::new("java");
-    java.arg("-cp").arg(format!("{0}/jars/*:{0}/classes", component("kafka").display()));
+    java.args(flags).arg("-cp").arg(format!(
+        "{}/jars/*:{}/classes",
+        component(release).display(),
+        component("kafka").display()
+    ));
     java
 }
 
-pub fn python(script: &str) -> Command {
-    let mut python = Command::new(component("python").join("bin/python"));
+/// Runs a script of `python/` with the packages of a component.
+pub fn python(packages: &str, script: &str) -> Command {
+    let mut python = Command::new(component(packages).join("bin/python"));
     python.arg(format!("{SOURCES}/python/{script}")).env("PYTHONUTF8", "1");
     python
 }

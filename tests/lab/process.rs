@@ -45,9 +45,7 @@ impl Process {
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(
-            Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.child.id())]).status().unwrap().success()
-        );
+        signal(&self.child, name);
     }
 
     /// A file of Linux's `/proc` about it.
@@ -56,10 +54,19 @@ impl Process {
     }
 
     pub fn peak_memory_bytes(&self) -> usize {
+        self.status_bytes("VmHWM:")
+    }
+
+    /// A size in its status, such as `VmRSS:`.
+    pub fn status_bytes(&self, name: &str) -> usize {
         let status = self.proc_file("status");
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB"));
         kibibytes.unwrap().parse::<usize>().unwrap() << 10
     }
+}
+
+pub fn signal(child: &Child, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -s {name} {}", child.id())]).status().unwrap().success());
 }
 
 impl Drop for Process {
@@ -108,6 +115,11 @@ impl Lines {
     /// The first line that contains `text`.
     pub fn find(&self, text: &str) -> String {
         self.wait(text, |read| read.lines.iter().find(|line| line.contains(text)).cloned())
+    }
+
+    /// Waits until `count` lines contain `text`.
+    pub fn await_count(&self, text: &str, count: usize) {
+        self.wait(text, |read| (read.lines.iter().filter(|line| line.contains(text)).count() >= count).then_some(()));
     }
 
     /// The next `count` lines.

@@ -2,7 +2,11 @@
 //!
 //! - `send HEX` queues a value for partition 0;
 //! - `flush` prints a line for each value since the last flush, `ok` or the client's error;
-//! - `init`, `begin`, `commit` and `abort` print such a line for that step of a transaction.
+//! - `init`, `begin`, `commit` and `abort` print such a line for that step of a transaction;
+//! - `metric NAME` prints one of Java's metrics;
+//! - `consume N` reads N values from the start of the topic in a new group, and prints each in hex.
+
+use std::process::Command;
 
 use super::kafka::Topic;
 use super::process::Process;
@@ -23,18 +27,20 @@ pub struct Producer {
 impl Producer {
     /// It is idempotent, and logs every address that it connects to.
     pub fn start(library: Library, bootstrap: &str, topic: &Topic, settings: &[&str]) -> Self {
-        let mut command = if library == Library::Java { java() } else { python("produce.py") };
+        let mut command = if library == Library::Java { java() } else { python("python", "produce.py") };
         match library {
             Library::Java => command.args([
-                "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.clients.ClusterConnectionStates=debug",
                 "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.clients.Metadata=debug",
                 "Produce",
                 &topic.name,
             ]),
             Library::Librdkafka => command.args([&topic.name, "debug=broker"]),
         };
-        command.args([&format!("bootstrap.servers={bootstrap}"), "enable.idempotence=true"]).args(settings);
-        Self { process: Process::start(&mut command), unflushed: 0 }
+        Self::run(command.args([&format!("bootstrap.servers={bootstrap}"), "enable.idempotence=true"]).args(settings))
+    }
+
+    pub fn run(command: &mut Command) -> Self {
+        Self { process: Process::start(command), unflushed: 0 }
     }
 
     pub fn queue(&mut self, values: &[Vec<u8>]) {

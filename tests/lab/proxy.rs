@@ -1,5 +1,6 @@
 //! The built binary, as its users run it.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -25,13 +26,30 @@ impl Proxy {
         Self::with(json!({}))
     }
 
-    /// The same, with some sections of the config replaced.
-    pub fn with(sections: Value) -> Self {
-        Self::launch(&KAFKA, free_ports(), sections).ready()
+    /// The same, with some changes to the config.
+    pub fn with(changes: Value) -> Self {
+        Self::launch(&KAFKA, free_ports(), changes).ready()
     }
 
     /// Does not wait for it to be ready.
-    pub fn launch(cluster: &Cluster, port: u16, sections: Value) -> Self {
+    pub fn launch(cluster: &Cluster, port: u16, changes: Value) -> Self {
+        std::fs::write(Self::config_path(port), Self::config(cluster, port, changes)).unwrap();
+        Self::launch_with_file(&Self::config_path(port), port)
+    }
+
+    pub fn launch_with_file(path: &Path, port: u16) -> Self {
+        Self {
+            process: Process::start(schemagate().args(["run", "--config"]).arg(path).env("NO_PROXY", "127.0.0.1")),
+            port,
+        }
+    }
+
+    pub fn config_path(port: u16) -> PathBuf {
+        format!("{}/proxy-{port}.yaml", env!("CARGO_TARGET_TMPDIR")).into()
+    }
+
+    /// `changes` adds to `kafka` and `listen`, and replaces any other section.
+    pub fn config(cluster: &Cluster, port: u16, changes: Value) -> String {
         let mut config = json!({
             "kafka": {"bootstrap": [cluster.bootstrap()]},
             "listen": {"address": format!("127.0.0.1:{port}")},
@@ -39,13 +57,13 @@ impl Proxy {
             "registry": {"kind": "builtin", "address": format!("127.0.0.1:{}", port + 8)},
             "topics": [{"match": "*"}],
         });
-        config.as_object_mut().unwrap().extend(sections.as_object().unwrap().clone());
-        let path = format!("{}/proxy-{port}.yaml", env!("CARGO_TARGET_TMPDIR"));
-        std::fs::write(&path, serde_yaml::to_string(&config).unwrap()).unwrap();
-        Self {
-            process: Process::start(schemagate().args(["run", "--config", &path]).env("NO_PROXY", "127.0.0.1")),
-            port,
+        for (name, section) in changes.as_object().unwrap().clone() {
+            match (&*name, section) {
+                ("kafka" | "listen", Value::Object(more)) => config[name].as_object_mut().unwrap().extend(more),
+                (_, section) => config[name] = section,
+            }
         }
+        serde_yaml::to_string(&config).unwrap()
     }
 
     pub fn ready(self) -> Self {

@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         admin: Some(admin.clone()),
         registry_address: Some(registry.clone()),
     })?;
-    let service = Service::start(config, Upstream::Mock, Some(Box::new(show))).await?;
+    let mut service = Service::start(config, Upstream::Mock, Some(Box::new(show))).await?;
 
     say(&format!(
         "schemagate is guarding an in-process Kafka cluster.
@@ -74,7 +74,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     ));
     let good_record = story::tell(&listen, &registry).await?;
     say(&invitation(&listen, &good_record, args.seconds.is_none()));
-    tokio::time::timeout(args.seconds.map_or(Duration::MAX, Duration::from_secs), service.run()).await.unwrap_or(Ok(()))
+    tokio::time::timeout(args.seconds.map_or(Duration::MAX, Duration::from_secs), service.failure())
+        .await
+        .map_or(Ok(()), Err)
 }
 
 fn invitation(listen: &Address, good_record: &[u8], stays_up: bool) -> String {

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::Refusal;
 use super::entry::{Entry, Unreadable};
 use super::state::State;
-use crate::kafka::{Cluster, Partition, StoredRecord};
+use crate::kafka::{Cluster, Partition, StoredRecord, is_misconfigured};
 use crate::registry::Outage;
 use crate::wire::api::Upstream;
 
@@ -116,9 +116,10 @@ impl Log {
             loop {
                 self.catch_up().await?;
                 let Some(entry) = decide(&self.state())? else { return Ok(()) };
-                let entry = entry.encode();
-                ensure!(entry.len() <= ENTRY_BYTES_MAX, Refusal::TooLarge);
-                writer.append(Uuid::new_v4().to_string().as_bytes(), &entry).await?;
+                let encoded = entry.encode();
+                // An entry that cannot be read back would be written again without end.
+                ensure!(encoded.len() <= ENTRY_BYTES_MAX && Entry::decode(&encoded) == Ok(entry), Refusal::TooLarge);
+                writer.append(Uuid::new_v4().to_string().as_bytes(), &encoded).await?;
             }
         };
         persist(WRITE_TIME_MAX, attempt)
@@ -181,7 +182,10 @@ fn is_passing(error: &anyhow::Error) -> bool {
     // A cluster that is starting may not have its brokers together yet.
     let is_passing_code =
         |code: &ResponseError| code.is_retriable() || *code == ResponseError::InvalidReplicationFactor;
-    !error.is::<Unfit>() && !error.is::<Refusal>() && error.downcast_ref().is_none_or(is_passing_code)
+    !error.is::<Unfit>()
+        && !is_misconfigured(error)
+        && !error.is::<Refusal>()
+        && error.downcast_ref().is_none_or(is_passing_code)
 }
 
 /// A topic that was made by hand, or by a broker's auto-creation, forgets its records after a week.

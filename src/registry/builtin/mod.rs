@@ -44,13 +44,14 @@ pub enum Refusal {
     InvalidLevel,
     #[error("A subject has 1 to {SUBJECT_BYTES_MAX} bytes and no control characters.")]
     InvalidSubject,
-    #[error("The schema is too large.")]
+    #[error("The schema, its metadata or its rule set is too large or too deeply nested.")]
     TooLarge,
     #[error("The registry is full.")]
     Full,
     #[error("Writes need the registry's username and password.")]
     Unauthorized,
-    #[error("The registry's topic is not available: {0}")]
+    /// The cause names brokers, so only the log has it.
+    #[error("The registry's topic is not available. The proxy's log says why.")]
     Store(#[from] Outage),
 }
 

@@ -1,7 +1,9 @@
 //! The part of Confluent's REST API that serializers and deserializers call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use axum::body::HttpBody;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -12,18 +14,26 @@ use axum::{Json, Router};
 use axum_extra::headers::authorization::Basic;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
 
 use super::entry::Content;
 use super::state::{LATEST, StoredSchema, Version};
 use super::{Builtin, Refusal};
-use crate::registry::{Credentials, Source};
+use crate::registry::{Credentials, Document, Outage, Reference, Source};
 use crate::schema::framing::SchemaId;
 use crate::schema::{Definition, Format, SCHEMA_BYTES_MAX, SchemaError};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const LEVEL: &str = "NONE";
+/// For `metadata`, and for `ruleSet`.
+const EXTRA_BYTES_MAX: usize = 64 << 10;
+/// Requests with more than this take turns, so that their bodies do not add up.
+const ORDINARY_BODY_BYTES_MAX: u64 = 256 << 10;
+const LARGE_BODIES_MAX: usize = 2;
+const LARGE_REQUEST_TIME_MAX: Duration = Duration::from_secs(30);
 
 type Registry = State<Arc<Builtin>>;
 type Reply<T> = Result<Json<T>, Refusal>;
@@ -59,6 +69,7 @@ pub fn router(registry: Arc<Builtin>, writer: Option<Credentials>) -> Router {
         .fallback(async || failure(404, "No such route."))
         .method_not_allowed_fallback(async || failure(405, "This registry does not support that method here."))
         .layer(DefaultBodyLimit::max(2 * SCHEMA_BYTES_MAX))
+        .layer(middleware::from_fn_with_state(Arc::new(Semaphore::new(LARGE_BODIES_MAX)), take_turns))
         .layer(middleware::map_response(label))
         .with_state(registry)
 }
@@ -72,12 +83,45 @@ struct Options {
     default_to_global: String,
 }
 
-async fn register(State(registry): Registry, Path(subject): Path<String>, sent: Sent<Content>) -> Reply<Version> {
-    registry.register(&subject, sent?.0).await.map(Json)
+/// A [`Content`] whose free-form parts are not parsed yet, since that takes forty times their size.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Submitted {
+    schema: String,
+    schema_type: Option<Format>,
+    references: Option<Vec<Reference>>,
+    metadata: Option<Box<RawValue>>,
+    rule_set: Option<Box<RawValue>>,
 }
 
-async fn find(State(registry): Registry, Path(subject): Path<String>, sent: Sent<Content>) -> Reply<Version> {
-    registry.find(&subject, sent?.0).await.map(Json)
+#[derive(Deserialize)]
+struct Level {
+    compatibility: Option<String>,
+}
+
+impl Submitted {
+    fn into_content(self) -> Result<Content, Refusal> {
+        let parse = |raw: Option<Box<RawValue>>| match raw {
+            Some(raw) if raw.get().len() > EXTRA_BYTES_MAX => Err(Refusal::TooLarge),
+            Some(raw) => serde_json::from_str(raw.get()).map_err(|_| Refusal::TooLarge),
+            None => Ok(Value::Null),
+        };
+        let Self { schema, schema_type, references, metadata, rule_set } = self;
+        let document = Document {
+            schema,
+            schema_type: schema_type.unwrap_or_default(),
+            references: references.unwrap_or_default(),
+        };
+        Ok(Content { document, metadata: parse(metadata)?, rule_set: parse(rule_set)? })
+    }
+}
+
+async fn register(State(registry): Registry, Path(subject): Path<String>, sent: Sent<Submitted>) -> Reply<Version> {
+    registry.register(&subject, sent?.0.into_content()?).await.map(Json)
+}
+
+async fn find(State(registry): Registry, Path(subject): Path<String>, sent: Sent<Submitted>) -> Reply<Version> {
+    registry.find(&subject, sent?.0.into_content()?).await.map(Json)
 }
 
 async fn subjects(State(registry): Registry, Query(options): Query<Options>) -> Reply<Vec<Arc<str>>> {
@@ -153,8 +197,8 @@ async fn subject_level(Path(subject): Path<String>, Query(options): Query<Option
 }
 
 /// Agreeing to another level would promise a check that is not made.
-async fn set_level(sent: Sent<Value>) -> Reply<Value> {
-    let is_kept = sent?.0["compatibility"].as_str().is_some_and(|level| level.eq_ignore_ascii_case(LEVEL));
+async fn set_level(sent: Sent<Level>) -> Reply<Value> {
+    let is_kept = sent?.0.compatibility.is_some_and(|level| level.eq_ignore_ascii_case(LEVEL));
     is_kept.then(|| Json(json!({"compatibility": LEVEL}))).ok_or(Refusal::InvalidLevel)
 }
 
@@ -183,6 +227,16 @@ async fn authorize(
         }
     }
     Ok(next.run(request).await)
+}
+
+async fn take_turns(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
+    if request.body().size_hint().upper().is_some_and(|bytes| bytes <= ORDINARY_BODY_BYTES_MAX) {
+        return next.run(request).await;
+    }
+    let _turn = turns.acquire().await;
+    tokio::time::timeout(LARGE_REQUEST_TIME_MAX, next.run(request))
+        .await
+        .unwrap_or_else(|_| failure(408, "The request took too long."))
 }
 
 async fn label(mut response: Response) -> Response {
@@ -218,7 +272,10 @@ impl IntoResponse for Refusal {
             Self::Full => 42205,
             Self::InvalidSubject => 42208,
             Self::TooLarge => 42209,
-            Self::Store(_) => 50001,
+            Self::Store(Outage(ref error)) => {
+                tracing::warn!(error, "the built-in registry cannot answer");
+                50001
+            }
         };
         failure(code, &self.to_string())
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Cache;
 use super::slot::Flight;
+use super::{Cache, View};
 use crate::gate::{Stake, Wanted};
 use crate::rate::RateLimit;
 
@@ -48,10 +48,16 @@ impl Default for Asker {
 
 impl Asker {
     /// Waits for one round of fetches. Returns the least stake that is worth another, if any is.
-    pub async fn ask(&mut self, cache: &Arc<Cache>, wanted: &[Wanted], arrived: Instant) -> Option<Stake> {
+    pub async fn ask(
+        &mut self,
+        cache: &Arc<Cache>,
+        wanted: &[Wanted],
+        View { arrived, is_patient, .. }: View,
+    ) -> Option<Stake> {
         let in_respite = self.respite_until.is_some_and(|until| arrived < until);
         let deadline = arrived + if in_respite { HOLD_IN_RESPITE } else { HOLD };
-        let round = timeout_at(deadline, join_all(wanted.iter().map(|wanted| self.wait_for(cache, wanted)))).await;
+        let round =
+            timeout_at(deadline, join_all(wanted.iter().map(|wanted| self.wait_for(cache, wanted, is_patient)))).await;
 
         let (now, mut least) = (Instant::now(), Stake::Report);
         for (waited, wanted) in round.iter().flatten().zip(wanted) {
@@ -71,14 +77,16 @@ impl Asker {
         (now < deadline).then_some(least)
     }
 
-    async fn wait_for(&self, cache: &Arc<Cache>, wanted: &Wanted) -> Waited {
+    async fn wait_for(&self, cache: &Arc<Cache>, wanted: &Wanted, is_patient: bool) -> Waited {
         loop {
             let now = Instant::now();
-            let state =
-                cache.slots.get(&wanted.id).map(|slot| (slot.retry_at(), slot.is_expired(now), slot.flight.is_some()));
+            let state = cache
+                .slots
+                .get(&wanted.id)
+                .map(|slot| (slot.retry_at(now), slot.is_expired(now), slot.flight.is_some()));
             let (retry_at, is_expired, is_in_flight) = state.unwrap_or_default();
             let patience = match (wanted.stake, retry_at) {
-                (_, None) if is_expired => Some(SHORT_WAIT),
+                (_, None) if is_expired && is_patient => Some(SHORT_WAIT),
                 (Stake::Delivery, _) | (Stake::Check, None) => None,
                 (Stake::Report, None) => Some(SHORT_WAIT),
                 (_, Some(_)) => Some(GLANCE),

@@ -32,7 +32,6 @@ pub struct Cache {
     telemetry: Arc<Telemetry>,
     slots: DashMap<SchemaId, Slot>,
     flights: Arc<tokio::sync::Semaphore>,
-    /// Only for the log, which says when an outage starts and ends.
     last_fetch_failed: AtomicBool,
 }
 
@@ -55,7 +54,8 @@ impl Cache {
     /// Answers from memory. An ageing answer is renewed in the background.
     pub fn lookup(self: &Arc<Self>, id: SchemaId, subject: &str, view: View) -> Lookup {
         let found = self.slots.get(&id).map(|slot| (slot.lookup(subject, view), slot.wants_renewal(view.now)));
-        let (lookup, wants_renewal) = found.unwrap_or_default();
+        let (mut lookup, wants_renewal) = found.unwrap_or_default();
+        lookup.is_outage |= self.last_fetch_failed.load(Ordering::Relaxed);
         if wants_renewal && self.pace_delay(view.now).is_zero() {
             self.join_flight(id, None);
         }

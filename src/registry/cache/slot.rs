@@ -20,6 +20,9 @@ const EXPIRES_AFTER: Duration = Duration::from_secs(28);
 const TEXT_TRUSTED_FOR: Duration = Duration::from_secs(300);
 const REFUSAL_REMEMBERED_FOR: Duration = Duration::from_millis(900);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// Longer than a request to the registry can take, so that an outage counts without a break.
+const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(10);
+const HANGS_AFTER: Duration = Duration::from_secs(3);
 /// A slot that holds no schema is dropped this long after its last news.
 const EMPTY_KEPT_FOR: Duration = Duration::from_secs(10);
 const ASKERS_MAX: usize = 64;
@@ -30,8 +33,8 @@ pub struct Slot {
     pub flight: Option<Flight>,
     /// Set while the last fetch was a failure.
     failed_at: Option<Instant>,
-    /// For each subject that the id was waited for in, whether that happened more than once.
-    askers: HashMap<String, bool>,
+    /// For each subject that the id was waited for in, when the first fetch that it waited for began.
+    askers: HashMap<String, Instant>,
 }
 
 struct Answer {
@@ -51,29 +54,33 @@ pub struct Flight {
 
 impl Slot {
     pub fn lookup(&self, subject: &str, view: View) -> Lookup {
-        let Some(answer) = &self.answer else { return Lookup::default() };
-        // A first "no" holds only for requests that were already here, so that a version passes right
-        // after it is registered. A producer that goes on is answered from memory.
-        let is_remembered =
-            || view.now < answer.answered_at + REFUSAL_REMEMBERED_FOR && self.askers.get(subject) == Some(&true);
-        let is_current = answer.asked_at >= view.arrived || is_remembered();
-        let must_wait = view.is_patient && !is_current && self.is_expired(view.now) && self.failed_at.is_none();
-        Lookup { registration: answer.registration.clone().filter(|_| !must_wait), is_current }
+        let is_outage = self.flight.as_ref().is_some_and(|flight| view.now >= flight.started + HANGS_AFTER);
+        let Some(answer) = &self.answer else { return Lookup { is_outage, ..Lookup::default() } };
+        // A subject's first "no" holds only for requests that were already here, so that a version
+        // passes right after it is registered. A producer that goes on is answered from memory.
+        let is_second_no = || self.askers.get(subject).is_some_and(|&first| answer.asked_at > first);
+        let is_current = answer.asked_at >= view.arrived
+            || (view.now < answer.answered_at + REFUSAL_REMEMBERED_FOR && is_second_no());
+        let must_wait =
+            view.is_patient && !is_current && self.is_expired(view.now) && self.retry_at(view.now).is_none();
+        Lookup { registration: answer.registration.clone().filter(|_| !must_wait), is_current, is_outage }
     }
 
     pub fn wants_renewal(&self, now: Instant) -> bool {
         self.known_since().is_some_and(|since| now >= since + RENEW_AFTER)
             && self.flight.is_none()
-            && self.retry_at().is_none_or(|at| now >= at)
+            && self.retry_at(now).is_none_or(|at| now >= at)
     }
 
     pub fn is_expired(&self, now: Instant) -> bool {
         self.known_since().is_some_and(|since| now >= since + EXPIRES_AFTER)
     }
 
-    /// When the registry may be asked again, if it failed last time.
-    pub fn retry_at(&self) -> Option<Instant> {
-        self.failed_at.map(|failed_at| failed_at + RETRY_AFTER)
+    /// When the registry may be asked again, if it has just failed.
+    pub fn retry_at(&self, now: Instant) -> Option<Instant> {
+        self.failed_at
+            .filter(|&failed_at| now < failed_at + FAILURE_COUNTS_FOR)
+            .map(|failed_at| failed_at + RETRY_AFTER)
     }
 
     /// When the schema was last confirmed, if there is one.
@@ -98,12 +105,14 @@ impl Slot {
         })
     }
 
+    /// Notes that a request waits for the fetch that is under way.
     pub fn note_asker(&mut self, subject: &str) {
         if self.askers.len() >= ASKERS_MAX {
             self.askers.clear();
         }
-        let has_answer = self.answer.is_some();
-        self.askers.entry(subject.to_owned()).and_modify(|repeated| *repeated = has_answer).or_insert(false);
+        if let Some(flight) = &self.flight {
+            self.askers.entry(subject.to_owned()).or_insert(flight.started);
+        }
     }
 
     /// Takes the result of a fetch, and returns whether it was of use.

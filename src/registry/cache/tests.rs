@@ -95,19 +95,18 @@ impl Rig {
     async fn send_as(&self, asker: &mut Asker, stake: Stake, id: i32, subject: &str) -> Seen {
         sleep(Duration::from_millis(1)).await;
         let (id, arrived, mut waits_from) = (SchemaId(id), Instant::now(), Some(Stake::Report));
-        loop {
+        for _ in 0..100 {
             let view = View { arrived, now: Instant::now(), is_patient: waits_from == Some(Stake::Report) };
-            let Lookup { registration, is_current } = self.cache.lookup(id, subject, view);
+            let Lookup { registration, is_current, .. } = self.cache.lookup(id, subject, view);
             match registration.as_ref().and_then(|registration| registration.version_in(subject)) {
                 Some(version) if !version.deleted => return Seen::Live,
                 Some(_) if is_current => return Seen::Deleted,
                 None if is_current => return Seen::Missing,
                 _ if waits_from.is_none_or(|least| stake < least) => return Seen::Undecided,
-                _ => {
-                    waits_from = asker.ask(&self.cache, &[Wanted { id, subject: subject.into(), stake }], arrived).await
-                }
+                _ => waits_from = asker.ask(&self.cache, &[Wanted { id, subject: subject.into(), stake }], view).await,
             }
         }
+        panic!("it asks again and again without waiting");
     }
 }
 
@@ -127,7 +126,7 @@ async fn many_misses_cause_one_fetch() {
 
 #[tokio::test(start_paused = true)]
 async fn a_version_passes_right_after_it_is_registered() {
-    let rig = Rig::new();
+    let rig = &Rig::new();
     assert_eq!(rig.send(2, "a").await, Seen::Missing);
     rig.script().ids.insert(2, vec![("a", false)]);
     assert_eq!(rig.send(2, "a").await, Seen::Live);
@@ -138,6 +137,14 @@ async fn a_version_passes_right_after_it_is_registered() {
     }
     rig.script().ids.insert(2, vec![("a", false), ("b", false)]);
     assert_eq!(rig.send(2, "b").await, Seen::Live);
+
+    // And on each of a producer's connections, although the id was asked about just before.
+    rig.script().ids.insert(2, vec![("a", false), ("b", false), ("c", false)]);
+    let staggered = |delay| async move {
+        sleep(Duration::from_millis(delay)).await;
+        rig.send(2, "c").await
+    };
+    assert_eq!(join_all([0, 1, 2, 3].map(staggered)).await, [Seen::Live; 4]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -202,6 +209,20 @@ async fn an_outage_blames_no_record_and_spares_known_schemas() {
         rig.script().ids.insert(2, vec![("a", false)]);
         assert_eq!(rig.send(2, "a").await, Seen::Live);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_answer_is_neither_spun_on_nor_excused_by_an_old_failure() {
+    let rig = Rig::new();
+    rig.send(1, "a").await;
+    rig.script().outage = Some(5 * SECOND);
+    sleep(60 * SECOND).await;
+    assert_eq!(rig.send(1, "b").await, Seen::Undecided);
+
+    sleep(3600 * SECOND).await;
+    rig.script().outage = None;
+    rig.script().ids.insert(1, vec![("a", true)]);
+    assert_eq!(rig.send(1, "a").await, Seen::Deleted);
 }
 
 #[tokio::test(start_paused = true)]

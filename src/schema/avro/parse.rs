@@ -192,27 +192,31 @@ fn read_json(text: &str) -> Result<Value> {
     let not_json = |error: &dyn std::fmt::Display| format!("it is not JSON: {error}");
     let mut text = text.trim_start_matches('\u{feff}').to_owned();
     json_strip_comments::strip(&mut text).map_err(|error| not_json(&error))?;
-    if nesting(&text) > DEPTH_MAX {
-        return Err(format!("it is nested deeper than {DEPTH_MAX} levels"));
-    }
+    check_extent(&text)?;
     // serde_json's own limit of 128 would refuse about 40 nested records.
     let mut reader = serde_json::Deserializer::from_str(&text);
     reader.disable_recursion_limit();
     Value::deserialize(&mut reader).and_then(|json| reader.end().map(|()| json)).map_err(|error| not_json(&error))
 }
 
-fn nesting(json: &str) -> u32 {
-    let (mut depth, mut deepest, mut in_string) = (0u32, 0, false);
+/// Bounds the stack and the memory that parsing will take.
+fn check_extent(json: &str) -> Result<()> {
+    /// Twenty times what the largest public schemas have.
+    const VALUES_MAX: u32 = 250_000;
+    let (mut depth, mut values, mut in_string) = (0u32, 0, false);
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,
-            (b'\\', true) => drop(bytes.next()),
-            (b'[' | b'{', false) => depth += 1,
+            (b'\\', true) => _ = bytes.next(),
+            (b'[' | b'{', false) => (depth, values) = (depth + 1, values + 1),
             (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            (b',', false) => values += 1,
             _ => {}
         }
-        deepest = deepest.max(depth);
+        if depth > DEPTH_MAX {
+            return Err(format!("it is nested deeper than {DEPTH_MAX} levels"));
+        }
     }
-    deepest
+    if values > VALUES_MAX { Err(format!("it has more than {VALUES_MAX} JSON values")) } else { Ok(()) }
 }

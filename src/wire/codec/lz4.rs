@@ -3,8 +3,6 @@
 //! The frame is walked here because `lz4_flex`'s frame reader allocates by the declared block size,
 //! copies every byte again and takes a missing end mark for the end.
 
-use std::io::Write;
-
 use lz4_flex::block::DecompressError;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use twox_hash::XxHash32;
@@ -20,7 +18,7 @@ const CONTENT_SIZE: u8 = 1 << 3;
 const CONTENT_CHECKSUM: u8 = 1 << 2;
 const STORED_BLOCK: u32 = 1 << 31;
 
-pub fn inflate(payload: &[u8], room: &mut [u8]) -> Result<usize, InflateError> {
+pub fn inflate(payload: &[u8], room: &mut [u8], checks_header: bool) -> Result<usize, InflateError> {
     let descriptor = payload.strip_prefix(&MAGIC).ok_or(DAMAGED)?;
     let mut frame = Cursor::new(descriptor);
     let [flags, block_code] = frame.fixed()?;
@@ -32,7 +30,10 @@ pub fn inflate(payload: &[u8], room: &mut [u8]) -> Result<usize, InflateError> {
     };
     let content_size = (flags & CONTENT_SIZE != 0).then(|| frame.fixed().map(u64::from_le_bytes)).transpose()?;
     let descriptor = &descriptor[..descriptor.len() - frame.rest().len()];
-    require(frame.u8()? == (XxHash32::oneshot(0, descriptor) >> 8) as u8, "its lz4 header checksum is wrong")?;
+    require(
+        frame.u8()? == (XxHash32::oneshot(0, descriptor) >> 8) as u8 || !checks_header,
+        "its lz4 header checksum is wrong",
+    )?;
 
     let mut filled = 0;
     while let size @ 1.. = u32::from_le_bytes(frame.fixed()?) {
@@ -69,20 +70,25 @@ fn verify_checksum(frame: &mut Cursor, covered: &[u8]) -> Result<(), InflateErro
     Ok(require(u32::from_le_bytes(frame.fixed()?) == XxHash32::oneshot(0, covered), "an lz4 checksum is wrong")?)
 }
 
-pub fn compress(plain: &[u8]) -> std::io::Result<Vec<u8>> {
-    encode(FrameInfo::new().block_mode(BlockMode::Independent).block_size(BlockSize::Max64KB), plain)
-}
-
-fn encode(info: FrameInfo, plain: &[u8]) -> std::io::Result<Vec<u8>> {
-    let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
-    encoder.write_all(plain)?;
-    Ok(encoder.finish()?)
+pub fn encoder(out: Vec<u8>) -> FrameEncoder<Vec<u8>> {
+    FrameEncoder::with_frame_info(
+        FrameInfo::new().block_mode(BlockMode::Independent).block_size(BlockSize::Max64KB),
+        out,
+    )
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
     use crate::wire::codec::tests::text;
+
+    fn encode(info: FrameInfo, plain: &[u8]) -> Vec<u8> {
+        let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+        encoder.write_all(plain).unwrap();
+        encoder.finish().unwrap()
+    }
 
     #[test]
     fn every_optional_part_is_read_and_checked() {
@@ -93,18 +99,18 @@ mod tests {
         for block_size in [BlockSize::Max64KB, BlockSize::Max4MB] {
             let info = FrameInfo::new().block_size(block_size).content_size(Some(plain.len() as u64));
             for info in [info.clone().block_checksums(true), info.content_checksum(true)] {
-                let mut packed = encode(info, &plain).unwrap();
-                assert_eq!(inflate(&packed, &mut room), Ok(plain.len()));
+                let mut packed = encode(info, &plain);
+                assert_eq!(inflate(&packed, &mut room, true), Ok(plain.len()));
                 assert_eq!(room, plain);
                 packed[1000] ^= 1;
-                assert!(inflate(&packed, &mut room).is_err());
+                assert!(inflate(&packed, &mut room, true).is_err());
             }
         }
     }
 
     #[test]
     fn linked_blocks_are_refused() {
-        let packed = encode(FrameInfo::new().block_mode(BlockMode::Linked), &text(100)).unwrap();
-        assert!(inflate(&packed, &mut [0; 100]).is_err());
+        let packed = encode(FrameInfo::new().block_mode(BlockMode::Linked), &text(100));
+        assert!(inflate(&packed, &mut [0; 100], true).is_err());
     }
 }

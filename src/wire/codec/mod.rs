@@ -54,10 +54,15 @@ impl Inflater {
             Codec::None => return Ok(payload),
             Codec::Gzip => inflate_gzip(payload, &mut self.room),
             Codec::Snappy => snappy::inflate(payload, &mut self.room),
-            Codec::Lz4 => lz4::inflate(payload, &mut self.room),
+            Codec::Lz4 => lz4::inflate(payload, &mut self.room, true),
             Codec::Zstd => inflate_zstd(self.zstd.get_or_insert_with(DCtx::create), payload, &mut self.room),
         }?;
         Ok(&self.room[..len])
+    }
+
+    /// Clients of magic 0 compute the lz4 header's checksum wrongly, so brokers ignore it.
+    pub fn inflate_magic_0_lz4(&mut self, payload: &[u8]) -> Result<&[u8], InflateError> {
+        lz4::inflate(payload, &mut self.room, false).map(|len| &self.room[..len])
     }
 }
 
@@ -99,21 +104,28 @@ fn inflate_zstd(context: &mut DCtx, payload: &[u8], room: &mut [u8]) -> Result<u
 }
 
 impl Codec {
-    pub fn compress(self, plain: Vec<u8>) -> Vec<u8> {
-        let compress = || -> std::io::Result<Vec<u8>> {
-            Ok(match self {
-                Self::None => plain,
-                Self::Gzip => {
-                    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-                    encoder.write_all(&plain)?;
-                    encoder.finish()?
-                }
-                Self::Snappy => snap::raw::Encoder::new().compress_vec(&plain)?,
-                Self::Lz4 => lz4::compress(&plain)?,
-                Self::Zstd => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)?,
-            })
-        };
-        compress().expect("compressing less than 2 GiB into memory cannot fail")
+    pub fn compress(self, plain: &[u8]) -> Vec<u8> {
+        self.compress_from(Vec::new(), |write| write(plain))
+    }
+
+    /// Appends to `out` whatever `source` writes, compressed as it comes.
+    pub fn compress_from(self, out: Vec<u8>, source: impl FnOnce(&mut dyn FnMut(&[u8]))) -> Vec<u8> {
+        const IN_MEMORY: &str = "compressing into memory cannot fail";
+        fn fill<W: Write>(mut encoder: W, source: impl FnOnce(&mut dyn FnMut(&[u8]))) -> W {
+            source(&mut |bytes| encoder.write_all(bytes).expect(IN_MEMORY));
+            encoder
+        }
+        match self {
+            Self::None => fill(out, source),
+            Self::Gzip => fill(flate2::write::GzEncoder::new(out, flate2::Compression::default()), source)
+                .finish()
+                .expect(IN_MEMORY),
+            Self::Snappy => fill(snappy::encoder(out), source).into_inner().ok().expect(IN_MEMORY).0,
+            Self::Lz4 => fill(lz4::encoder(out), source).finish().expect(IN_MEMORY),
+            Self::Zstd => fill(zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL).expect(IN_MEMORY), source)
+                .finish()
+                .expect(IN_MEMORY),
+        }
     }
 }
 
@@ -122,6 +134,9 @@ mod tests {
     use strum::VariantArray;
 
     use super::*;
+
+    /// Cut to this, xerial snappy is whole and empty.
+    const XERIAL_HEADER_BYTES: usize = 16;
 
     pub fn text(len: usize) -> Vec<u8> {
         let mut rng = fastrand::Rng::with_seed(1);
@@ -136,7 +151,7 @@ mod tests {
     fn output_may_fill_the_room_and_no_more() {
         let plain = text(200_000);
         for codec in compressing() {
-            let packed = codec.compress(plain.clone());
+            let packed = codec.compress(&plain);
             assert_eq!(Inflater::new(plain.len()).inflate(codec, &packed), Ok(&plain[..]), "{codec:?}");
             assert_eq!(Inflater::new(plain.len() - 1).inflate(codec, &packed), Err(InflateError::NoRoom), "{codec:?}");
         }
@@ -146,8 +161,11 @@ mod tests {
     fn cut_or_extended_input_is_refused() {
         let mut inflater = Inflater::new(10_000);
         for codec in compressing() {
-            let packed = codec.compress(text(500));
-            assert!((1..packed.len()).all(|cut| inflater.inflate(codec, &packed[..cut]).is_err()), "{codec:?}");
+            let packed = codec.compress(&text(500));
+            assert!(
+                (XERIAL_HEADER_BYTES + 1..packed.len()).all(|cut| inflater.inflate(codec, &packed[..cut]).is_err()),
+                "{codec:?}"
+            );
             assert!(inflater.inflate(codec, &[&packed[..], b"garbage"].concat()).is_err(), "{codec:?}");
         }
     }
@@ -155,7 +173,7 @@ mod tests {
     #[test]
     fn only_zstd_may_repeat_its_frame() {
         for codec in compressing() {
-            let twice = codec.compress(text(500)).repeat(2);
+            let twice = codec.compress(&text(500)).repeat(2);
             let inflated = Inflater::new(10_000).inflate(codec, &twice).map(<[u8]>::len);
             assert_eq!(inflated.ok(), (codec == Codec::Zstd).then_some(1000), "{codec:?}");
         }

@@ -1,10 +1,11 @@
 import java.io.File;
 import java.io.IOException;
 import java.io.OutputStream;
+import java.util.stream.Stream;
 
 /** Runs a Kafka node until its standard input closes, as it does however the test process ends. */
 public final class Broker {
-    /** Arguments: the cluster id, the settings file and the data directory. */
+    /** Arguments: the data directory, the settings file, then arguments for formatting. */
     public static void main(String[] args) {
         Thread watch = new Thread(() -> {
             try {
@@ -12,12 +13,13 @@ public final class Broker {
             } catch (IOException closed) {
                 // The same as its end.
             }
-            delete(new File(args[2]));
+            delete(new File(args[0]));
             Runtime.getRuntime().halt(0);
         });
         watch.setDaemon(true);
         watch.start();
-        kafka.tools.StorageTool.execute(new String[] {"format", "-t", args[0], "-c", args[1]}, System.out);
+        var format = Stream.concat(Stream.of("format", "--ignore-formatted", "-c"), Stream.of(args).skip(1));
+        kafka.tools.StorageTool.execute(format.toArray(String[]::new), System.out);
         kafka.Kafka.main(new String[] {args[1]});
     }
 

@@ -13,7 +13,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /** A producer driven by lines on standard input. `producer.rs` describes them. */
 public final class Produce {
-    /** Arguments: the topic, then settings. */
+    /** Arguments: the topic, then settings, of which the first is the bootstrap address. */
     public static void main(String[] args) throws Exception {
         var bytes = new ByteArraySerializer();
         List<Future<RecordMetadata>> sent = new ArrayList<>();
@@ -32,6 +32,13 @@ public final class Produce {
                     case "begin" -> report(producer::beginTransaction);
                     case "commit" -> report(producer::commitTransaction);
                     case "abort" -> report(producer::abortTransaction);
+                    case "metric" -> producer.metrics().forEach((name, metric) -> {
+                        if (name.group().equals("producer-metrics") && name.name().equals(words[1])) {
+                            System.out.println(metric.metricValue());
+                        }
+                    });
+                    case "consume" -> Consume.main(new String[] {
+                        args[0], words[1], "group", args[1], "group.id=" + args[0], "auto.offset.reset=earliest"});
                     default -> throw new IllegalArgumentException(line);
                 }
             }
@@ -47,7 +54,7 @@ public final class Produce {
             step.run();
             System.out.println("ok");
         } catch (ExecutionException | InterruptedException | KafkaException failure) {
-            System.out.println(failure.toString().replace('\n', ' '));
+            System.out.println((failure instanceof ExecutionException ? failure.getCause() : failure).toString().replace('\n', ' '));
         }
     }
 }

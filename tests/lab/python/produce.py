@@ -5,10 +5,11 @@ Arguments: the topic, then settings.
 
 import sys
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException, Producer
 
 topic = sys.argv[1]
-producer = Producer(dict(setting.split("=", 1) for setting in sys.argv[2:]))
+settings = dict(setting.split("=", 1) for setting in sys.argv[2:])
+producer = Producer(settings)
 steps = {
     "init": producer.init_transactions,
     "begin": producer.begin_transaction,
@@ -23,7 +24,7 @@ def send(value):
     results.append("not delivered")
 
     def delivered(error, _):
-        results[index] = error.name() if error else "ok"
+        results[index] = f"{error.name()}: {error.str()}" if error else "ok"
 
     producer.produce(topic, value, partition=0, on_delivery=delivered)
 
@@ -36,6 +37,12 @@ for line in sys.stdin:
         producer.flush()
         print("\n".join(results), flush=True)
         results.clear()
+    elif command == "consume":
+        group = {"bootstrap.servers": settings["bootstrap.servers"], "group.id": topic, "auto.offset.reset": "earliest"}
+        consumer = Consumer(group)
+        consumer.subscribe([topic])
+        print("\n".join(message.value().hex() for message in consumer.consume(int(rest[0]))), flush=True)
+        consumer.close()
     else:
         try:
             steps[command]()

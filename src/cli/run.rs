@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use futures_util::future::OptionFuture;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::service::Service;
@@ -22,6 +23,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
+    // With flags there is nothing to reload, and SIGHUP must still not end it without a drain.
+    let _hangups = signal(SignalKind::hangup())?;
     let mut watch = args.config.map(Watch::new).transpose()?;
     let config = watch.as_mut().map_or_else(|| Config::from_flags(args.flags), Watch::load)?;
     let Some(service) = stop.run_until_cancelled(Service::start(config, Upstream::Kafka, None)).await else {
@@ -31,7 +34,7 @@ pub async fn run(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             failure = service.failure() => return Err(failure),
-            Some(reloaded) = OptionFuture::from(watch.as_mut().map(next_config)) => service.reload(reloaded),
+            Some(reloaded) = OptionFuture::from(watch.as_mut().map(next_config)) => service.reload(reloaded).await,
             () = stop.cancelled() => break,
         }
     }

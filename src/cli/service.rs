@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use axum::Router;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -21,10 +22,11 @@ pub struct Service {
     /// None of them ends.
     tasks: JoinSet<()>,
     fixed: Fixed,
+    certificates: Vec<(String, Duration)>,
     proxy: Arc<Proxy>,
     cluster: Arc<Cluster>,
     telemetry: Arc<Telemetry>,
-    /// Why it is not ready, apart from brokers without a port.
+    /// Why it is not ready.
     awaited: Arc<Mutex<Option<&'static str>>>,
 }
 
@@ -50,10 +52,8 @@ impl Service {
         let proxy = Proxy::bind(fixed.proxy.clone(), live, cluster.clone(), cache.clone(), telemetry.clone())?;
 
         let awaited = Arc::new(Mutex::new(Some("waiting for a broker to answer")));
-        let not_ready = {
-            let (awaited, proxy) = (awaited.clone(), proxy.clone());
-            move || awaited.lock().map(str::to_owned).or_else(|| proxy.unserved())
-        };
+        let shown = awaited.clone();
+        let not_ready = move || shown.lock().map(str::to_owned);
         serve_http(&mut tasks, fixed.admin, admin::router(telemetry.clone(), not_ready))
             .context("the admin endpoint")?;
 
@@ -67,7 +67,7 @@ impl Service {
         let following = proxy.clone();
         tasks.spawn(async move { following.follow_brokers().await });
         tasks.spawn(async move { cache.sweep().await });
-        Ok(Self { tasks, fixed, proxy, cluster, telemetry, awaited })
+        Ok(Self { tasks, fixed, certificates, proxy, cluster, telemetry, awaited })
     }
 
     /// Waits for a part to fail.
@@ -80,18 +80,16 @@ impl Service {
     }
 
     /// Puts a config in force, all of it or none.
-    pub fn reload(&self, loaded: anyhow::Result<Config>) {
+    pub async fn reload(&mut self, loaded: anyhow::Result<Config>) {
+        let applicable = async { self.approve(loaded?).await }.await;
         let metrics = &self.telemetry.metrics;
-        let applicable = loaded.and_then(|config| match self.fixed.difference(&config.fixed) {
-            Some(setting) => Err(anyhow!("a change to {setting} needs a restart")),
-            None => Ok(config),
-        });
         metrics.last_reload_failed.set(applicable.is_err().into());
         match applicable {
             Ok(Config { live, security, hash, certificates, .. }) => {
                 self.proxy.live.store(Arc::new(live));
                 self.cluster.security.store(Arc::new(security));
                 metrics.show_config(&hash, &certificates);
+                self.certificates = certificates;
                 metrics.reloads.inc();
                 tracing::info!(hash, "reloaded the config");
             }
@@ -102,12 +100,26 @@ impl Service {
         }
     }
 
+    async fn approve(&self, config: Config) -> anyhow::Result<Config> {
+        if let Some(setting) = self.fixed.difference(&config.fixed) {
+            bail!("a change to {setting} needs a restart");
+        }
+        let now = UNIX_EPOCH.elapsed()?;
+        if let Some((setting, _)) =
+            config.certificates.iter().find(|new| new.1 < now && !self.certificates.contains(new))
+        {
+            bail!("the new certificate of `{setting}` has expired");
+        }
+        self.cluster.try_out(&config.security).await?;
+        Ok(config)
+    }
+
     pub async fn stop(self) {
         *self.awaited.lock() = Some("stopping");
         tracing::info!("stopping");
         match self.proxy.drain().await {
             0 => tracing::info!("stopped"),
-            connections => tracing::warn!(connections, "stopped with requests unanswered"),
+            connections => tracing::warn!(connections, "stopped with connections still busy"),
         }
     }
 }

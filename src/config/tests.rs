@@ -42,6 +42,8 @@ fn usual_spellings_are_read() {
     assert!(rule.action == Action::Report && rule.key.as_ref().unwrap().nulls == Nulls::Reject && rule.value.is_none());
     assert_eq!(config.fixed.proxy.memory.frame_bytes, 25 << 20);
 
+    assert!(with("    action: false").unwrap().live.rules.guarding("orders", Sender::default()).is_none());
+
     let commas = parse(&SMALLEST.replace("[kafka:9092]", "a:1, [::1]:2").replace('\n', "\r\n")).unwrap();
     assert_eq!(commas.fixed.bootstrap.iter().map(ToString::to_string).collect::<Vec<_>>(), ["a:1", "[::1]:2"]);
 }

@@ -244,10 +244,12 @@ impl Plan {
 
     /// What goes to the broker in place of `request`. It takes the rebuilt batches along.
     pub fn apply<'a>(&mut self, request: &ProduceRequest<'a>, upstream: Upstream) -> Spliced<'a> {
-        request.with_records(self.decisions.iter_mut().map(|decision| match &mut decision.fate {
-            Fate::Forward => None,
-            Fate::ForwardOnly(survivors) => Some(std::mem::take(survivors).into()),
-            Fate::Refuse(..) | Fate::Defer(..) => Some(upstream.no_records().into()),
+        request.with_records(self.decisions.iter_mut().zip(&request.entries).map(|(decision, entry)| {
+            match &mut decision.fate {
+                Fate::Forward => None,
+                Fate::ForwardOnly(survivors) => Some(std::mem::take(survivors).into()),
+                Fate::Refuse(..) | Fate::Defer(..) => Some(upstream.stand_in(entry.records).into()),
+            }
         }))
     }
 }

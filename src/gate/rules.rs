@@ -48,6 +48,8 @@ pub enum Action {
     #[default]
     Reject,
     Report,
+    /// Helm and other tools that write YAML 1.1 turn `off` into `false`.
+    #[strum(to_string = "off", serialize = "false")]
     Off,
 }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use reqwest::Url;
+use reqwest::{StatusCode, Url};
 use rsasl::prelude::{Mechname, SASLClient, SASLConfig, Session};
 use rustls::ClientConfig;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::Misconfigured;
 use super::tls::BrokerTls;
 use crate::wire::sasl::Mechanism;
 
@@ -101,8 +102,9 @@ impl Grant {
         #[derive(Deserialize)]
         struct Granted {
             access_token: String,
+            /// Some servers send it as text.
             #[serde(default)]
-            expires_in: u32,
+            expires_in: serde_json::Value,
         }
         let mut held = self.held.lock().await;
         if let Some((token, _)) = held.as_ref().filter(|(_, renew_at)| Instant::now() < *renew_at) {
@@ -114,9 +116,15 @@ impl Grant {
         let request = reqwest::Client::builder().timeout(TOKEN_REQUEST_TIME_MAX).build()?.post(self.url.clone());
         let request = request.basic_auth(&self.client_id, Some(&self.client_secret)).form(&form.collect::<Vec<_>>());
         let reply = request.send().await.map_err(reqwest::Error::without_url)?;
+        let is_refused = [StatusCode::BAD_REQUEST, StatusCode::UNAUTHORIZED].contains(&reply.status());
+        ensure!(
+            !is_refused,
+            Misconfigured(format!("it refused the id, the secret or the scope with HTTP {}", reply.status()))
+        );
         ensure!(reply.status().is_success(), "HTTP {}", reply.status());
         let Granted { access_token, expires_in } =
             reply.json().await.ok().context("the reply holds no `access_token`")?;
+        let expires_in: u32 = expires_in.to_string().trim_matches('"').parse().unwrap_or(0);
         *held = Some((access_token.clone(), Instant::now() + Duration::from_secs(expires_in.into()) / 2));
         Ok(access_token)
     }

@@ -11,6 +11,7 @@ use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
@@ -30,7 +31,7 @@ pub struct Cluster {
     seeds: Vec<Address>,
     pub upstream: Upstream,
     pub security: ArcSwap<Security>,
-    /// Every broker that was ever seen. One that is down keeps its last address.
+    /// The brokers that are up. One that has left is forgotten, since its address can go to another cluster.
     brokers: Mutex<BTreeMap<i32, Address>>,
     /// The connection that last gave metadata.
     informant: Mutex<Option<Connection>>,
@@ -99,13 +100,33 @@ impl Cluster {
                 _ => self.first_to_answer(ask_afresh).await?,
             };
         *self.informant.lock() = Some(informant);
-        for broker in &metadata.brokers {
-            self.note_broker(
-                broker.node_id.0,
-                Address { host: broker.host.to_string(), port: broker.port.try_into()? },
-            );
-        }
+        let address = |broker: &MetadataResponseBroker| {
+            Ok((broker.node_id.0, Address { host: broker.host.to_string(), port: broker.port.try_into()? }))
+        };
+        *self.brokers.lock() = metadata.brokers.iter().map(address).collect::<anyhow::Result<_>>()?;
         Ok(metadata)
+    }
+
+    /// Fails if the brokers refuse `security` and take what is in force. Any other trouble is not the
+    /// change's fault, and must not keep an operator from changing rules.
+    pub async fn try_out(&self, security: &Security) -> anyhow::Result<()> {
+        let refusal = async |security| {
+            let opened = timeout(
+                KEPT_CONNECTION_TIME_MAX,
+                self.first_to_answer(|address| Connection::open(address, self.upstream, security)),
+            )
+            .await;
+            opened.ok()?.err().filter(is_misconfigured)
+        };
+        let in_force = self.security.load_full();
+        match security.tls.is_some() || security.sasl.is_some() {
+            true if let Some(error) = refusal(security).await
+                && refusal(&in_force).await.is_none() =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Opens a connection of the proxy's own.

@@ -39,12 +39,25 @@ impl Socket {
             tune(&stream)?;
             let Some(tls) = tls else { return anyhow::Ok(Self::new(stream)) };
             let handshake = TlsConnector::from(tls).connect(address.host.clone().try_into()?, under_tls(stream));
-            Ok(Self::new(handshake.await.context("the TLS handshake failed")?))
+            Ok(Self::new(handshake.await.map_err(explain_tls)?))
         };
         let connected =
             tokio::time::timeout(CONNECT_TIME_MAX, connecting).await.unwrap_or_else(|late| Err(late.into()));
         connected.with_context(|| format!("cannot connect to {address}"))
     }
+}
+
+fn explain_tls(error: io::Error) -> anyhow::Error {
+    let hint = match error.kind() {
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
+            "; if that listener has no TLS, remove `kafka.tls`"
+        }
+        _ if error.to_string().contains("CaUsedAsEndEntity") => {
+            "; a broker's certificate must not be that of an authority, as `openssl req -x509` makes it"
+        }
+        _ => "",
+    };
+    anyhow::Error::new(error).context(format!("the TLS handshake failed{hint}"))
 }
 
 pub fn tune(stream: &TcpStream) -> io::Result<()> {

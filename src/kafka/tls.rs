@@ -10,8 +10,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
+use x509_cert::attr::AttributeTypeAndValue;
+use x509_cert::der::{Decode, Encode};
+use x509_cert::name::Name;
+use x509_cert::{Certificate, Version};
 
 /// A certificate with its chain and its key.
 pub struct Identity {
@@ -50,8 +52,48 @@ impl About {
         let certificate = Certificate::from_der(certificate)
             .map_err(|error| anyhow::anyhow!("a certificate cannot be read: {error}"))?;
         let fields = certificate.tbs_certificate();
-        Ok(Self { subject: fields.subject().to_string(), expires: fields.validity().not_after.to_unix_duration() })
+        ensure!(
+            fields.version() != Version::V1,
+            "the certificate is of X.509 version 1; issue it with extensions, such as a subject alternative name"
+        );
+        Ok(Self { subject: principal(fields.subject()), expires: fields.validity().not_after.to_unix_duration() })
     }
+}
+
+/// A subject as Java spells it by RFC 2253: only nine attributes have names, and the rest are in hex.
+fn principal(subject: &Name) -> String {
+    const NAMED: [(&str, &str); 9] = [
+        ("2.5.4.3", "CN"),
+        ("2.5.4.6", "C"),
+        ("2.5.4.7", "L"),
+        ("2.5.4.8", "ST"),
+        ("2.5.4.9", "STREET"),
+        ("2.5.4.10", "O"),
+        ("2.5.4.11", "OU"),
+        ("0.9.2342.19200300.100.1.1", "UID"),
+        ("0.9.2342.19200300.100.1.25", "DC"),
+    ];
+    let attribute = |attribute: &AttributeTypeAndValue| {
+        let oid = attribute.oid.to_string();
+        match (NAMED.iter().find(|(named, _)| *named == oid), str::from_utf8(attribute.value.value())) {
+            (Some((_, name)), Ok(text)) => format!("{name}={}", escape(text)),
+            (name, _) => format!(
+                "{}=#{}",
+                name.map_or(&*oid, |named| named.1),
+                hex::encode(attribute.value.to_der().unwrap_or_default())
+            ),
+        }
+    };
+    let mut parts: Vec<_> =
+        subject.iter_rdn().map(|part| part.iter().map(attribute).collect::<Vec<_>>().join("+")).collect();
+    parts.reverse();
+    parts.join(",")
+}
+
+fn escape(text: &str) -> String {
+    let inner = text.len() - text.trim_start_matches(' ').len()..text.trim_end_matches(' ').len();
+    let is_special = |(at, letter): (usize, char)| ",=+<>#;\"\\".contains(letter) || !inner.contains(&at);
+    text.char_indices().flat_map(|indexed| is_special(indexed).then_some('\\').into_iter().chain([indexed.1])).collect()
 }
 
 /// The authorities in a PEM file, or else the system's.
@@ -100,4 +142,16 @@ fn provider() -> Arc<CryptoProvider> {
 fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
     found.filter(|found| !found.is_empty()).context("the certificate file holds no PEM certificate")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_is_spelled_as_kafka_spells_it() {
+        let subject = r"EMAIL=b@acme.com,SERIALNUMBER=42,CN=a=b,O=Acme\, Inc,C=DE".parse().unwrap();
+        let expected = r"1.2.840.113549.1.9.1=#160a624061636d652e636f6d,2.5.4.5=#13023432,CN=a\=b,O=Acme\, Inc,C=DE";
+        assert_eq!(principal(&subject), expected);
+    }
 }

@@ -48,7 +48,7 @@ impl Client {
         }
 
         // Port scans and health checks never reach a broker.
-        let mut from_client = Inbox::new(socket.reader, &proxy.memory, Use::Requests(self.node));
+        let mut from_client = Inbox::new(socket.reader, &proxy.memory, Use::Login);
         let first_request = from_client.fill(REQUEST_START_BYTES);
         match self.login_by {
             Some(login_by) => timeout_at(login_by, first_request).await.map_err(|_| Hangup::SlowHandshake)??,

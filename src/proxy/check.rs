@@ -223,8 +223,8 @@ impl<'c, 'p> Checker<'c, 'p> {
 
     /// Sends the request with no records at all, which only the broker's own errors can fail.
     async fn may_write(&self, request: &ProduceRequest<'_>, sender: &mut Sender<'_, '_>) -> Result<bool, Hangup> {
-        let probe =
-            request.with_records(std::iter::repeat(Some(self.connection.proxy.cluster.upstream.no_records().into())));
+        let stand_in = self.connection.proxy.cluster.upstream.stand_in(None);
+        let probe = request.with_records(std::iter::repeat(Some(stand_in.into())));
         let reply = self.ask_broker(&mut probe.slices(), sender).await?;
         let topics = produce_reply::decode(&reply, request.version).map_err(Hangup::MalformedReply)?.body.responses;
         let mut codes = topics.iter().flat_map(|topic| &topic.partition_responses).map(|answer| answer.error_code);
@@ -237,7 +237,7 @@ impl<'c, 'p> Checker<'c, 'p> {
         let (start, (keep, kept)) = (RequestStart::read(&request[0])?, oneshot::channel());
         self.connection.pending.expect(start.correlation_id, start.version, Treatment::Keep(keep));
         sender.send(request).await?;
-        kept.await.map_err(|_| Hangup::Closed)
+        sender.unless_in_the_way(kept).await?.map_err(|_| Hangup::Closed)
     }
 }
 

@@ -19,6 +19,8 @@ pub enum Hangup {
     MalformedLogin(anyhow::Error),
     #[error("TLS failed: {0}")]
     Tls(String),
+    #[error("the broker ended TLS ({0}); if it asks for certificates, check this client's in `kafka.identities`")]
+    BrokerTls(String),
     #[error("the client's certificate, {0:?}, is not in `kafka.identities`")]
     UnmappedCertificate(String),
     #[error("`listen.proxy_protocol` is on, and the connection does not start with a PROXY header")]
@@ -54,7 +56,7 @@ pub enum Hangup {
 }
 
 impl From<io::Error> for Hangup {
-    fn from(_: io::Error) -> Self {
-        Self::Closed
+    fn from(error: io::Error) -> Self {
+        error.downcast::<rustls::Error>().map_or(Self::Closed, |error| Self::Tls(error.to_string()))
     }
 }

@@ -19,12 +19,15 @@ use crate::kafka::Reader;
 const PROGRESS_TIME_MAX: Duration = Duration::from_secs(30);
 /// and in this time while others wait for the memory that it holds.
 const PROGRESS_TIME_WHEN_WANTED: Duration = Duration::from_secs(2);
-const PROGRESS_BYTES: usize = 128 << 10;
+/// Waiting for memory does not stop the clock. A sender that was held back has this much ready,
+const PROGRESS_BYTES: usize = 32 << 10;
+/// and sends more within this time.
+const RESUME_TIME_WHEN_WANTED: Duration = Duration::from_millis(300);
 
 pub struct Inbox<'m> {
     reader: Reader,
     memory: &'m Memory,
-    purpose: Use,
+    pub purpose: Use,
     buffer: Option<Buffer<'m>>,
     /// Where the bytes are in `buffer`.
     unconsumed: Range<usize>,
@@ -70,22 +73,28 @@ impl<'m> Inbox<'m> {
 
     async fn finish(&mut self, len: usize) -> Result<(), Hangup> {
         let (mut progress_at, mut progress_len) = (Instant::now(), self.bytes().len());
-        let mut check_at = progress_at + PROGRESS_TIME_WHEN_WANTED;
+        let (mut check_at, mut resumed_at) = (progress_at + PROGRESS_TIME_WHEN_WANTED, None);
         while self.bytes().len() < len {
-            let was_grown = self.make_room(len).await;
-            if was_grown || self.bytes().len() >= progress_len + PROGRESS_BYTES {
+            if self.make_room(len).await && Instant::now() >= check_at {
+                resumed_at = Some(Instant::now());
+            }
+            if self.bytes().len() >= progress_len + PROGRESS_BYTES {
                 (progress_at, progress_len) = (Instant::now(), self.bytes().len());
-                check_at = progress_at + PROGRESS_TIME_WHEN_WANTED;
+                let is_resuming =
+                    resumed_at.is_some_and(|resumed_at| progress_at < resumed_at + RESUME_TIME_WHEN_WANTED);
+                check_at = progress_at + if is_resuming { RESUME_TIME_WHEN_WANTED } else { PROGRESS_TIME_WHEN_WANTED };
             }
             match timeout_at(check_at, self.read()).await {
                 Ok(read) => read?,
                 Err(_)
                     if self.demand().is_some_and(|demand| demand != Demand::None)
-                        || check_at >= progress_at + PROGRESS_TIME_MAX =>
+                        || check_at
+                            >= resumed_at.map_or(progress_at, |at: Instant| at.max(progress_at))
+                                + PROGRESS_TIME_MAX =>
                 {
                     return Err(Hangup::Stalled);
                 }
-                Err(_) => check_at += PROGRESS_TIME_WHEN_WANTED / 4,
+                Err(_) => check_at = Instant::now() + PROGRESS_TIME_WHEN_WANTED / 4,
             }
         }
         Ok(())
@@ -176,6 +185,15 @@ mod tests {
         let claims = (0..200).map(|index| read_frame(&memory, 100 * MIB, if index < 10 { MIB } else { 100 }));
         let (_, ordinary) = tokio::join!(futures_util::future::join_all(claims), read_whole_frame_later(&memory, MIB));
         assert_eq!(ordinary, (true, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn hundreds_of_stalled_ordinary_frames_give_way_together() {
+        let memory = memory();
+        let claims = (0..600).map(|index| read_frame(&memory, 2 * MIB, if index < 40 { 270_000 } else { 20_000 }));
+        let (_, (is_whole, seconds)) =
+            tokio::join!(futures_util::future::join_all(claims), read_whole_frame_later(&memory, MIB));
+        assert!(is_whole && seconds <= 2, "{seconds}");
     }
 
     #[tokio::test(start_paused = true)]

@@ -20,7 +20,7 @@ use crate::wire::addresses::{Address, AddressBook};
 
 /// A client can hear of a new broker from another replica, and then expects this one to serve it.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-const NEW_BROKER_AWAITED_FOR: Duration = Duration::from_secs(3);
+const NEW_BROKER_AWAITED_FOR: Duration = Duration::from_millis(1500);
 const BACKLOG: u32 = 4096;
 /// Accepting fails when file descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -51,11 +51,6 @@ impl Proxy {
     /// What clients put in `bootstrap.servers`.
     pub fn bootstrap_address(&self) -> Address {
         Address { host: self.listeners.settings.advertise.clone(), port: self.listeners.settings.address.port() }
-    }
-
-    /// Why not every broker is served, if that is so.
-    pub fn unserved(&self) -> Option<String> {
-        self.listeners.brokers.lock().values().find_map(|served| served.as_ref().err().cloned())
     }
 
     /// Waits for the cluster, and starts serving every broker of it.
@@ -92,6 +87,8 @@ impl Proxy {
                 // A broker that had no port and has left is no longer a problem.
                 self.listeners.brokers.lock().retain(|node, served| served.is_ok() || nodes.contains(node));
                 nodes.into_iter().for_each(|node| _ = self.serve_broker(node));
+                let unserved = self.listeners.brokers.lock().values().filter(|served| served.is_err()).count();
+                self.telemetry.metrics.unserved_brokers.set(unserved as i64);
                 self.listeners.looked.notify_waiters();
             }
         }
@@ -106,7 +103,7 @@ impl Proxy {
         };
         timeout(NEW_BROKER_AWAITED_FOR, is_known)
             .await
-            .map_err(|_| Hangup::BrokerUnreachable(anyhow!("the cluster has no broker {node}")))
+            .map_err(|_| Hangup::BrokerUnreachable(anyhow!("the cluster has no broker {node} that is up")))
     }
 
     fn serve_broker(self: &Arc<Self>, node: i32) -> Result<Address, String> {

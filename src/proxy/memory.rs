@@ -44,21 +44,20 @@ impl MemoryLimits {
 
     /// Whether the largest frame and the largest batch fit beside everything else.
     pub fn fit(&self) -> bool {
-        self.frame_bytes + self.batch_bytes + self.chunks_bytes() + 2 * self.minor_share_bytes() + self.total_bytes / 32
-            <= self.total_bytes
+        self.frame_bytes + self.batch_bytes + self.chunks_bytes() + 6 * self.minor_share_bytes() <= self.total_bytes
     }
 
     fn chunks_bytes(&self) -> usize {
         self.total_bytes / 16
     }
 
-    /// For held replies, and for plans.
+    /// One each is for held replies, plans and logins, and three are kept for ordinary requests.
     fn minor_share_bytes(&self) -> usize {
         self.total_bytes / 128
     }
 
     fn requests_bytes(&self) -> usize {
-        self.total_bytes - self.batch_bytes - self.chunks_bytes() - 2 * self.minor_share_bytes()
+        self.total_bytes - self.batch_bytes - self.chunks_bytes() - 3 * self.minor_share_bytes()
     }
 }
 
@@ -71,6 +70,7 @@ pub struct Memory {
     /// The part that each broker's frames may take, so that one that stalls leaves room for the rest.
     broker_requests: Mutex<HashMap<Option<i32>, Arc<Share>>>,
     replies: Arc<Share>,
+    logins: Arc<Share>,
     /// For the decisions on requests with very many partitions, until their replies come.
     pub plans: Arc<Share>,
     pub inflation: Arc<Share>,
@@ -86,6 +86,8 @@ pub enum Use {
     /// For this broker, or for any.
     Requests(Option<i32>),
     Replies,
+    /// Requests from a client that has yet to log in.
+    Login,
 }
 
 /// Who waits for the memory that a frame holds.
@@ -102,9 +104,10 @@ impl Memory {
             limits,
             chunks: Mutex::new(Chunks { idle: Vec::new(), lendable_bytes: limits.chunks_bytes() }),
             requests: Share::new(limits.requests_bytes()),
-            large_requests: Share::new(limits.requests_bytes() - limits.total_bytes / 32),
+            large_requests: Share::new(limits.requests_bytes() - 3 * limits.minor_share_bytes()),
             broker_requests: Mutex::default(),
             replies: Share::new(limits.minor_share_bytes()),
+            logins: Share::new(limits.minor_share_bytes()),
             plans: Share::new(limits.minor_share_bytes()),
             inflation: Share::new(limits.batch_bytes),
         }
@@ -134,6 +137,7 @@ impl Memory {
                 (Some(self.broker_requests.lock().entry(node).or_insert_with(half).clone()), &self.requests)
             }
             Use::Replies => (None, &self.replies),
+            Use::Login => (None, &self.logins),
         };
         let part = OptionFuture::from(part.as_ref().map(|part| part.reserve(bytes))).await;
         let reserved = Reserved { part, whole: whole.reserve(bytes).await };

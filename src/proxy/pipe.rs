@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::hangup::Hangup;
 use super::inbox::Inbox;
-use super::memory::Demand;
+use super::memory::{Demand, Use};
 use crate::kafka::Writer;
 
 /// How long a peer may take no bytes while others wait for the memory that those are in.
@@ -65,11 +65,16 @@ impl Sender<'_, '_> {
         self.write(slices).await
     }
 
+    /// Waits on the broker, unless others need the frame's memory meanwhile.
+    pub async fn unless_in_the_way<T>(&self, wait: impl Future<Output = T>) -> Result<T, Hangup> {
+        unless_in_the_way(self.inbox, wait).await
+    }
+
     async fn write(&mut self, slices: &mut [IoSlice<'_>]) -> Result<(), Hangup> {
         let Some(writer) = &mut self.outlet.writer else { return Ok(()) };
         self.outlet.counter.inc_by(slices.iter().map(|slice| slice.len() as u64).sum());
         match write_all(writer, slices, self.inbox).await {
-            Err(Hangup::Closed) if self.outlet.outlives_peer => self.outlet.writer = None,
+            Err(Hangup::Closed | Hangup::Tls(_)) if self.outlet.outlives_peer => self.outlet.writer = None,
             written => written?,
         }
         Ok(())
@@ -81,7 +86,9 @@ async fn write_all(writer: &mut Writer, mut slices: &mut [IoSlice<'_>], inbox: &
     IoSlice::advance_slices(&mut slices, 0);
     while !slices.is_empty() {
         let written = match &*slices {
-            _ if inbox.demand().is_some() => Box::pin(write_or_give_way(writer, slices, inbox)).await?,
+            _ if inbox.demand().is_some() => {
+                Box::pin(unless_in_the_way(inbox, writer.write_vectored(slices))).await??
+            }
             [only] => writer.write(only).await?,
             _ => writer.write_vectored(slices).await?,
         };
@@ -90,14 +97,19 @@ async fn write_all(writer: &mut Writer, mut slices: &mut [IoSlice<'_>], inbox: &
         }
         IoSlice::advance_slices(&mut slices, written);
     }
-    Ok(writer.flush().await?)
+    Ok(if inbox.demand().is_some() {
+        Box::pin(unless_in_the_way(inbox, writer.flush())).await?
+    } else {
+        writer.flush().await
+    }?)
 }
 
-async fn write_or_give_way(writer: &mut Writer, slices: &[IoSlice<'_>], inbox: &Inbox<'_>) -> Result<usize, Hangup> {
-    let started = Instant::now();
+/// Waits on a peer, unless that keeps others from the memory that `inbox` holds for too long.
+async fn unless_in_the_way<T>(inbox: &Inbox<'_>, wait: impl Future<Output = T>) -> Result<T, Hangup> {
+    let (started, mut wait) = (Instant::now(), std::pin::pin!(wait));
     loop {
-        match (timeout(STALL_WHEN_WANTED, writer.write_vectored(slices)).await, inbox.demand()) {
-            (Ok(written), _) => return Ok(written?),
+        match (timeout(STALL_WHEN_WANTED, &mut wait).await, inbox.demand()) {
+            (Ok(done), _) => return Ok(done),
             (_, Some(Demand::FromAnyone)) => return Err(Hangup::Stalled),
             (_, Some(Demand::ForSameBroker)) if started.elapsed() >= STALL_WHEN_QUEUED_BEHIND => {
                 return Err(Hangup::Stalled);
@@ -110,6 +122,10 @@ async fn write_or_give_way(writer: &mut Writer, slices: &[IoSlice<'_>], inbox: &
 impl<'m> Pipe<'m> {
     pub fn new(inbox: Inbox<'m>, outlet: Outlet<'m>) -> Self {
         Self { inbox, outlet, passed: 0 }
+    }
+
+    pub fn charge_to(&mut self, purpose: Use) {
+        self.inbox.purpose = purpose;
     }
 
     /// The bytes that have been read and have not passed.
@@ -197,7 +213,7 @@ impl<'m> Pipe<'m> {
 mod tests {
     use super::*;
     use crate::proxy::MemoryLimits;
-    use crate::proxy::memory::{Memory, Use};
+    use crate::proxy::memory::Memory;
 
     const MIB: usize = 1 << 20;
 

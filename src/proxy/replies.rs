@@ -35,7 +35,7 @@ impl<'c, 'p> Replies<'c, 'p> {
         if !matches!(hangup, Hangup::Stalled) {
             _ = self.pipe.close().await;
         }
-        hangup
+        if let Hangup::Tls(error) = hangup { Hangup::BrokerTls(error) } else { hangup }
     }
 
     async fn forward_all(&mut self) -> Result<Infallible, Hangup> {

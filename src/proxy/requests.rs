@@ -10,6 +10,7 @@ use super::Proxy;
 use super::check::Checker;
 use super::connection::Connection;
 use super::hangup::Hangup;
+use super::memory::Use;
 use super::pending::{Forwarded, Pending, Treatment};
 use super::pipe::Pipe;
 use crate::wire::addresses;
@@ -97,18 +98,20 @@ impl<'c, 'p> Requests<'c, 'p> {
                 is_in_request.store(true, Relaxed);
             }
             has_stirred.store(true, Relaxed);
+            let is_admitted = self.connection.is_admitted();
+            self.pipe.charge_to(if is_admitted { Use::Requests(self.connection.client.node) } else { Use::Login });
             if login.lock().expects_bare_token() {
                 Box::pin(self.forward_bare_token()).await?;
             } else {
-                self.forward_request().await?;
+                self.forward_request(is_admitted).await?;
             }
         }
     }
 
-    async fn forward_request(&mut self) -> Result<(), Hangup> {
+    async fn forward_request(&mut self, is_admitted: bool) -> Result<(), Hangup> {
         let Connection { proxy, pending, is_closing, .. } = self.connection;
         self.pipe.fill(REQUEST_START_BYTES).await?;
-        let (start, key) = read_start(self.pipe.ahead(), proxy, self.connection.is_admitted())?;
+        let (start, key) = read_start(self.pipe.ahead(), proxy, is_admitted)?;
         self.pipe.fill(start.frame_bytes).await?;
 
         self.checker.client_named_itself |= start.key == ApiKey::ApiVersions as i16 && start.version >= 3;

@@ -35,6 +35,7 @@ pub struct Metrics {
     pub cache_hits: IntCounter,
     pub cache_misses: IntCounter,
     pub unusable_schemas: IntGauge,
+    pub unserved_brokers: IntGauge,
     pub reloads: IntCounter,
     pub failed_reloads: IntCounter,
     pub last_reload_failed: IntGauge,
@@ -98,6 +99,10 @@ impl Metrics {
             cache_hits: lookups.with_label_values(&["hit"]),
             cache_misses: lookups.with_label_values(&["miss"]),
             unusable_schemas: gauge("schemagate_unusable_schemas", "Schemas in the cache that could not be loaded."),
+            unserved_brokers: gauge(
+                "schemagate_unserved_brokers",
+                "Brokers that joined and could not be given a port.",
+            ),
             reloads: reloads.with_label_values(&["applied"]),
             failed_reloads: reloads.with_label_values(&["failed"]),
             last_reload_failed: gauge(

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
+use super::batch;
 use super::frame::{REPLY_START_BYTES, Reply};
 
 /// What stands behind the proxy.
@@ -35,8 +36,12 @@ impl Upstream {
 
     /// What stands in for a partition's records when they are withheld. A broker never answers null,
     /// and the mock crashes on zero bytes.
-    pub fn no_records(self) -> &'static [u8] {
-        if self == Self::Mock { &[0] } else { &[] }
+    pub fn stand_in(self, records: Option<&[u8]>) -> &'static [u8] {
+        match self {
+            Self::Mock => &[0],
+            Self::Kafka if records.is_some_and(batch::claims_transaction) => batch::VOID_TRANSACTIONAL.as_flattened(),
+            Self::Kafka => &[],
+        }
     }
 
     /// Unlike a real broker, the mock answers a Produce with acks=0.

@@ -13,7 +13,24 @@ const CRC_AT: usize = 17;
 /// The CRC covers everything from here on.
 const ATTRIBUTES_AT: usize = 21;
 const CODEC_BITS: i16 = 0b111;
+const TRANSACTIONAL_BIT: u8 = 1 << 4;
 const CONTROL_BIT: i16 = 1 << 5;
+const MAGIC_AT: usize = 16;
+
+/// Two transactional batches of no records, which a broker refuses just as it does zero bytes. But
+/// first it checks the right to the transaction, as it would have for the real batch; otherwise a
+/// client without that right could tell from the error whether its records were good.
+pub static VOID_TRANSACTIONAL: [[u8; HEADER_BYTES]; 2] = {
+    let mut header = [0; HEADER_BYTES];
+    header[LOG_OVERHEAD - 1] = (HEADER_BYTES - LOG_OVERHEAD) as u8;
+    header[MAGIC_AT] = 2;
+    header[ATTRIBUTES_AT + 1] = TRANSACTIONAL_BIT;
+    [header; 2]
+};
+
+pub fn claims_transaction(batch: &[u8]) -> bool {
+    batch.get(MAGIC_AT) == Some(&2) && batch.get(ATTRIBUTES_AT + 1).is_some_and(|low| low & TRANSACTIONAL_BIT != 0)
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Header {

@@ -107,11 +107,7 @@ fn no_send_fails_through_restarts_a_new_certificate_and_a_hundred_reloads() {
         await_load(&replicas);
         for reload in 1..=100 {
             for replica in &replicas {
-                let applied = replica.metric("config_reloads_total", &[("result", "applied")]) as usize;
-                std::fs::write(Proxy::config_path(replica.port), Proxy::config(&cluster, replica.port, config(reload)))
-                    .unwrap();
-                replica.process.signal("HUP");
-                replica.process.stderr.await_count("reloaded the config", applied + 1);
+                replica.log(&replica.reload(&cluster, config(reload)));
             }
         }
         pki.issue_as("proxy", "second");

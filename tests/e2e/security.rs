@@ -164,6 +164,14 @@ fn a_client_that_may_not_write_cannot_tell_a_good_record_from_a_bad_one() {
     for value in [shop.good(1), shop.bad(), orders::good(999_999, 1)] {
         let mut bob = logged_in(&shop, "bob");
         assert_eq!(bob.produce(&shop.topic, &batch(&[&value])), (TOPIC_AUTHORIZATION_FAILED, String::new()));
+        let mut transactional = batch(&[&value]);
+        transactional[22] |= 0x10;
+        let crc = crc_fast::crc32_iscsi(&transactional[21..]);
+        transactional[17..21].copy_from_slice(&crc.to_be_bytes());
+        for id in [None, Some(kafka_protocol::messages::TransactionalId("any".into()))] {
+            bob.send(&produce(&shop.topic, &[&transactional]).with_transactional_id(id), NAMED);
+            assert_eq!(bob.answers(NAMED)[0].error_code, 53, "TRANSACTIONAL_ID_AUTHORIZATION_FAILED");
+        }
         bob.send(&produce(&shop.topic, &[&batch(&[&value])]).with_acks(0), NAMED);
         assert!(bob.is_closed());
     }
@@ -232,7 +240,9 @@ fn each_certificate_has_its_own_rights_and_none_has_the_accounts() {
 
     let mut unmapped = config.clone();
     unmapped["kafka"]["identities"] = json!([]);
-    assert!(is_turned_away(connect(&SECURE.launch(unmapped).ready(), Some("alice"))));
+    let proxy = SECURE.launch(unmapped).ready();
+    assert!(is_turned_away(connect(&proxy, Some("alice"))));
+    proxy.log("the broker ended TLS");
 }
 
 #[test]
@@ -281,6 +291,15 @@ fn a_config_that_does_not_suit_the_brokers_stops_the_start_and_says_why() {
         assert_eq!(proxy.process.finish().code(), Some(2));
         proxy.process.stderr.find(complaint);
     }
+}
+
+#[test]
+fn a_reload_that_the_brokers_would_refuse_is_not_applied() {
+    let (mut config, other_authority) = (SECURE.config(Listener::SaslSsl), Pki::new());
+    let proxy = SECURE.launch(config.clone()).ready();
+    config["kafka"]["tls"]["ca"] = other_authority.path("ca.pem").into();
+    proxy.reload(&SECURE.cluster, config);
+    assert!(proxy.log("cannot reload")["error"].as_str().unwrap().contains("invalid peer certificate"));
 }
 
 #[test]

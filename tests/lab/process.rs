@@ -117,11 +117,6 @@ impl Lines {
         self.wait(text, |read| read.lines.iter().find(|line| line.contains(text)).cloned())
     }
 
-    /// Waits until `count` lines contain `text`.
-    pub fn await_count(&self, text: &str, count: usize) {
-        self.wait(text, |read| (read.lines.iter().filter(|line| line.contains(text)).count() >= count).then_some(()));
-    }
-
     /// The next `count` lines.
     pub fn take(&self, count: usize) -> Vec<String> {
         self.wait("enough lines", |read| {

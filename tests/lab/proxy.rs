@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::client::Client;
 use super::kafka::{Cluster, KAFKA};
@@ -44,7 +45,17 @@ impl Proxy {
         }
     }
 
-    pub fn config_path(port: u16) -> PathBuf {
+    /// Replaces its config and sends SIGHUP. Returns the config's hash.
+    pub fn reload(&self, cluster: &Cluster, changes: Value) -> String {
+        let (text, new) =
+            (Self::config(cluster, self.port, changes), Self::config_path(self.port).with_extension("new"));
+        std::fs::write(&new, &text).unwrap();
+        std::fs::rename(new, Self::config_path(self.port)).unwrap();
+        self.process.signal("HUP");
+        hex::encode(Sha256::digest(text))
+    }
+
+    fn config_path(port: u16) -> PathBuf {
         format!("{}/proxy-{port}.yaml", env!("CARGO_TARGET_TMPDIR")).into()
     }
 

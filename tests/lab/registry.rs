@@ -82,7 +82,7 @@ impl Script {
         let is_listed = |held: &&Held| !held.deleted || uri.query() == Some("deleted=true");
         let by_id = |id: &str| self.schemas.get(id.parse::<usize>().ok()?.checked_sub(1)?);
         let found = match uri.path().split('/').collect::<Vec<_>>()[1..] {
-            ["api", "token"] => Some(json!({"access_token": self.token, "expires_in": 3600})),
+            ["api", "token"] => Some(json!({"access_token": self.token, "expires_in": "3600"})),
             ["api", "schemas", "ids", id] => by_id(id).map(|held| held.document.clone()),
             ["api", "schemas", "ids", id, "versions"] => by_id(id).map(|held| {
                 Some(held)

@@ -12,6 +12,8 @@ pub mod proxy;
 
 pub mod admin;
 
+pub mod quarantine;
+
 pub mod registry;
 
 pub mod kafka;
@@ -26,3 +28,4 @@ pub mod wire;
 
 mod block;
 mod rate;
+mod stored;

@@ -13,6 +13,7 @@ use crate::admin;
 use crate::config::{Config, Fixed, Registry};
 use crate::kafka::Cluster;
 use crate::proxy::{self, Proxy};
+use crate::quarantine::Quarantine;
 use crate::registry::builtin::{self, Builtin};
 use crate::registry::{Cache, Confluent, Source};
 use crate::telemetry::{Observer, Telemetry};
@@ -25,6 +26,7 @@ pub struct Service {
     certificates: Vec<(String, Duration)>,
     proxy: Arc<Proxy>,
     cluster: Arc<Cluster>,
+    quarantine: Arc<Quarantine>,
     telemetry: Arc<Telemetry>,
     /// Why it is not ready.
     awaited: Arc<Mutex<Option<&'static str>>>,
@@ -49,7 +51,16 @@ impl Service {
             }
         };
         let cache = Cache::new(source, telemetry.clone());
-        let proxy = Proxy::bind(fixed.proxy.clone(), live, cluster.clone(), cache.clone(), telemetry.clone())?;
+        let quarantine = Arc::new(Quarantine::new(cluster.clone()));
+        quarantine.ledger.set_wanted(live.rules.any_quarantines());
+        let proxy = Proxy::bind(
+            fixed.proxy.clone(),
+            live,
+            cluster.clone(),
+            cache.clone(),
+            quarantine.clone(),
+            telemetry.clone(),
+        )?;
 
         let awaited = Arc::new(Mutex::new(Some("waiting for a broker to answer")));
         let shown = awaited.clone();
@@ -57,7 +68,13 @@ impl Service {
         serve_http(&mut tasks, fixed.admin, admin::router(telemetry.clone(), not_ready))
             .context("the admin endpoint")?;
 
-        proxy.start().await?;
+        let nodes = proxy.find_brokers().await?;
+        // Before any client is served, since a stream that has cuts must never pass as it is.
+        *awaited.lock() = Some("reading the ledger");
+        if upstream == Upstream::Kafka {
+            tasks.spawn(quarantine.ledger.open().await?);
+        }
+        proxy.start(nodes)?;
         if let Some(registry) = stored {
             *awaited.lock() = Some("reading the built-in registry's topic");
             registry.open().await?;
@@ -67,7 +84,7 @@ impl Service {
         let following = proxy.clone();
         tasks.spawn(async move { following.follow_brokers().await });
         tasks.spawn(async move { cache.sweep().await });
-        Ok(Self { tasks, fixed, certificates, proxy, cluster, telemetry, awaited })
+        Ok(Self { tasks, fixed, certificates, proxy, cluster, quarantine, telemetry, awaited })
     }
 
     /// Waits for a part to fail.
@@ -86,6 +103,7 @@ impl Service {
         metrics.last_reload_failed.set(applicable.is_err().into());
         match applicable {
             Ok(Config { live, security, hash, certificates, .. }) => {
+                self.quarantine.ledger.set_wanted(live.rules.any_quarantines());
                 self.proxy.live.store(Arc::new(live));
                 self.cluster.security.store(Arc::new(security));
                 metrics.show_config(&hash, &certificates);

@@ -146,6 +146,7 @@ pub struct Topic {
     #[serde(default, deserialize_with = "present")]
     pub principals: Option<Names>,
     pub action: Optional<Action>,
+    pub quarantine_topic: Optional<Pattern>,
     pub on_outage: Optional<OnOutage>,
     /// A bare `key:` asks for the default checks.
     #[serde(default, deserialize_with = "part_or_off")]

@@ -19,7 +19,7 @@ pub struct Flags {
     /// The topics to guard, separated by commas; * is a wildcard
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', required_unless_present = "config")]
     pub topics: Vec<Pattern>,
-    /// What becomes of a bad record: reject, report or off [default: reject]
+    /// What becomes of a bad record: reject, quarantine, report or off [default: reject]
     #[arg(long, value_parser = Action::from_text)]
     pub action: Option<Action>,
     /// Where clients bootstrap; broker N is on this port + 1 + N [default: 127.0.0.1:19092]
@@ -53,6 +53,7 @@ impl Flags {
             clients: None,
             principals: None,
             action: self.action.map(Scalar),
+            quarantine_topic: None,
             on_outage: None,
             key: None,
             value: Some(Part::default()),

@@ -12,7 +12,8 @@ use super::security::{Secrets, tidy_subject};
 use super::{Config, Files, Fixed, Optional, Registry, Result, given, problem};
 use crate::gate::rules::{NamePattern, PartRule, Rule, Rules};
 use crate::proxy::{self, BrokerPort, ConnectionLimits, ListenSettings, MemoryLimits};
-use crate::registry::Credentials;
+use crate::quarantine;
+use crate::registry::{Credentials, builtin};
 use crate::wire::addresses::{Address, parse_host};
 
 pub const LISTEN_PORT: u16 = 19092;
@@ -22,6 +23,7 @@ pub const REGISTRY_PORT: u16 = 8081;
 const REGISTRY_REQUESTS_PER_SECOND: u32 = 50;
 /// The protocol's own limit on a frame, and on a batch.
 const SIZE_BYTES_MAX: u64 = i32::MAX as u64;
+const RESERVED_TOPICS: [&str; 3] = [builtin::TOPIC, quarantine::LEDGER_TOPIC, quarantine::REPLAYS_TOPIC];
 /// As a broker has them, except for the count.
 const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits {
     count: 10_000,
@@ -89,8 +91,23 @@ fn rule(index: usize, topic: file::Topic) -> Result<Rule> {
         }
         list => Ok(list.iter().flatten().map(|Scalar(name)| NamePattern::new(&tidy(name))).collect()),
     };
+    let quarantine_topic = match given(topic.quarantine_topic).map(|name| name.exact_name()) {
+        None => None,
+        Some(Some(name))
+            if !RESERVED_TOPICS.contains(&&*name) && topic.pattern.0.exact_name().as_ref() != Some(&name) =>
+        {
+            Some(name.into())
+        }
+        _ => {
+            return problem(
+                format!("topics[{index}].quarantine_topic"),
+                "it must name one topic that has no other use",
+            );
+        }
+    };
     Ok(Rule {
         pattern: topic.pattern.0,
+        quarantine_topic,
         clients: names("clients", topic.clients, str::to_owned)?,
         principals: names("principals", topic.principals, tidy_subject)?,
         action: given(topic.action).unwrap_or_default(),

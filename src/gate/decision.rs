@@ -6,7 +6,9 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::Findings;
+use super::ledger::Indexes;
 use super::rules::Action;
+use super::track::Mapping;
 use crate::wire::batch::Sequence;
 
 #[derive(Debug)]
@@ -14,7 +16,10 @@ pub struct Decision {
     pub(super) target: Target,
     /// `None` without idempotence.
     pub(super) sequence: Option<Sequence>,
+    pub(super) count: i32,
     pub(super) fate: Fate,
+    /// What the ledger mapped it by, if it had a say.
+    pub(super) mapping: Option<Mapping>,
     /// `None` on a topic that no rule guards.
     pub guard: Option<Guard>,
     /// The broker's own answer for the partition, once there is one.
@@ -44,6 +49,16 @@ pub(super) enum TopicKey {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Fate {
     Forward,
+    /// With this header, which differs in sequence and CRC.
+    Renumber(Vec<u8>),
+    /// Some records are in the quarantine, and the producer is told of none.
+    Divert {
+        /// `None` if all are.
+        rest: Option<Vec<u8>>,
+        /// Empty if others stand in their places.
+        removed: Indexes,
+        quarantined: u32,
+    },
     /// With acks=0 nobody can be told, so only the bad records are dropped.
     ForwardOnly(Vec<u8>),
     /// Refused for good, with this code.
@@ -68,6 +83,10 @@ pub(super) enum Why {
     UnknownTopicId,
     #[error("an earlier batch has to be sent again first")]
     Behind,
+    #[error("schemagate cannot use its quarantine or its ledger just now; its log says why")]
+    Quarantine,
+    #[error("the batch does not follow the last one that was written")]
+    Sequence,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
@@ -75,6 +94,7 @@ pub(super) enum Why {
 pub enum Outcome {
     Accepted,
     Rejected,
+    Quarantined,
     /// Bad, and forwarded.
     Reported,
     /// Told to retry.
@@ -94,6 +114,10 @@ impl Decision {
         self.target.partition
     }
 
+    pub fn is_idempotent(&self) -> bool {
+        self.sequence.is_some()
+    }
+
     /// It does not with acks=0.
     pub fn broker_answered(&self) -> bool {
         self.broker_code.is_some()
@@ -101,10 +125,11 @@ impl Decision {
 
     /// Whether the broker raised nothing of its own, such as an unknown topic or a missing ACL.
     pub fn broker_agreed(&self) -> bool {
-        self.broker_code.is_none_or(|code| if self.fate.is_withheld() { is_answer_to_empty(code) } else { code == 0 })
+        let is_emptied = self.fate.is_withheld() || matches!(self.fate, Fate::Divert { rest: None, .. });
+        self.broker_code.is_none_or(|code| if is_emptied { is_answer_to_empty(code) } else { code == 0 })
     }
 
-    /// Whether records went into the topic, as far as anyone can know.
+    /// Whether the batch succeeded, as far as anyone can know.
     pub fn is_written(&self) -> bool {
         !self.fate.is_withheld() && self.broker_agreed()
     }
@@ -114,28 +139,34 @@ impl Decision {
     pub fn outcomes(&self) -> impl Iterator<Item = (Outcome, u32)> {
         let counts = self.guard.as_ref().map(|Guard { findings, .. }| {
             let written = |records| if self.is_written() { records } else { 0 };
-            let (unchecked, others) = match self.fate {
-                Fate::Forward => {
-                    (findings.excused + findings.undecided, (Outcome::Reported, written(findings.invalid)))
+            let Findings { valid, invalid, undecided, excused, .. } = *findings;
+            let (accepted, unchecked, others) = match self.fate {
+                Fate::Forward | Fate::Renumber(_) => {
+                    (valid, excused + undecided, (Outcome::Reported, written(invalid)))
                 }
-                Fate::ForwardOnly(_) => (findings.excused, (Outcome::Rejected, findings.invalid + findings.undecided)),
-                Fate::Refuse(..) => (0, (Outcome::Rejected, findings.records())),
-                Fate::Defer(..) => (0, (Outcome::Deferred, findings.records())),
+                // An earlier attempt's cut can differ from this attempt's verdicts.
+                Fate::Divert { quarantined, .. } => {
+                    let kept = findings.records().saturating_sub(quarantined);
+                    (kept.saturating_sub(excused), kept.min(excused), (Outcome::Quarantined, written(quarantined)))
+                }
+                Fate::ForwardOnly(_) => (valid, excused, (Outcome::Rejected, invalid + undecided)),
+                Fate::Refuse(..) => (0, 0, (Outcome::Rejected, findings.records())),
+                Fate::Defer(..) => (0, 0, (Outcome::Deferred, findings.records())),
             };
-            [(Outcome::Accepted, written(findings.valid)), (Outcome::Unchecked, written(unchecked)), others]
+            [(Outcome::Accepted, written(accepted)), (Outcome::Unchecked, written(unchecked)), others]
         });
         counts.into_iter().flatten().filter(|&(_, records)| records > 0)
     }
 
     /// Whether the violations had their effect, and so will not come back in a retry.
     pub fn violations_stand(&self) -> bool {
-        self.is_written() || matches!(self.fate, Fate::Refuse(..))
+        self.is_written() || matches!(self.fate, Fate::Refuse(_, why) if why != Why::Sequence)
     }
 }
 
 /// How brokers answer a partition without records, once they have checked the topic and its ACL.
 /// librdkafka's mock cluster gives one of its internal codes, which are below -1.
-fn is_answer_to_empty(code: i16) -> bool {
+pub fn is_answer_to_empty(code: i16) -> bool {
     code == ResponseError::InvalidRecord.code()
         || code == ResponseError::CorruptMessage.code()
         || code == 0

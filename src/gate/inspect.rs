@@ -1,7 +1,7 @@
 //! Reads every byte of one batch and sums up the verdicts on its records.
 
 use super::judge::{Judge, Verdict};
-use super::{Cause, Part, Reason, SubjectVersion, Violation};
+use super::{Cause, Knowledge, Part, Reason, SubjectVersion, Violation};
 use crate::wire::Malformed;
 use crate::wire::batch::Batch;
 use crate::wire::codec::{InflateError, Inflater};
@@ -41,6 +41,8 @@ pub struct Findings {
     pub undecided: u32,
     /// Undecided too, but the rule lets them pass.
     pub excused: u32,
+    /// The size of the records after decompression, if they were read.
+    pub(super) plain_bytes: usize,
     /// How many violations there were of each kind.
     pub kinds: Vec<(Part, Reason, u32)>,
     /// The first violations, in the order of `listed`. A fault of the whole batch is not listed.
@@ -61,14 +63,15 @@ pub fn inspect(
     bytes: &[u8],
     version: i16,
     judge: &mut Judge,
+    knowledge: &dyn Knowledge,
     effort: &mut Effort,
     salvage: bool,
 ) -> Result<Findings, NeedsRoom> {
     // Brokers check no magic in the early versions, so those can hold either kind.
     let inspected = if version < FIRST_VERSION_WITH_BATCHES && MessageSet::is_one(bytes) {
-        MessageSet::open(bytes).map(|set| inspect_set(&set, judge, effort, salvage))
+        MessageSet::open(bytes).map(|set| inspect_set(&set, judge, knowledge, effort, salvage))
     } else {
-        Batch::only(bytes).map(|batch| inspect_set(&batch, judge, effort, salvage))
+        Batch::only(bytes).map(|batch| inspect_set(&batch, judge, knowledge, effort, salvage))
     };
     inspected.unwrap_or_else(|malformed| Ok(Findings::of_bad_batch(1, Cause::Malformed(malformed))))
 }
@@ -76,6 +79,7 @@ pub fn inspect(
 fn inspect_set(
     batch: &impl RecordSet,
     judge: &mut Judge,
+    knowledge: &dyn Knowledge,
     effort: &mut Effort,
     salvage: bool,
 ) -> Result<Findings, NeedsRoom> {
@@ -108,18 +112,19 @@ fn inspect_set(
     };
 
     let explained_max = effort.explained_left.min(EXPLAINED_IN_BATCH_MAX);
-    let mut findings = match judge_records(batch.reader(plain), judge, effort.listed_left, explained_max) {
+    let mut findings = match judge_records(batch.reader(plain), judge, knowledge, effort.listed_left, explained_max) {
         Ok(findings) => findings,
         Err(malformed) => return bad_batch(Cause::Malformed(malformed)),
     };
+    findings.plain_bytes = plain.len();
     effort.listed_left -= findings.listed.len();
     effort.explained_left -= findings.explained.len();
     if salvage && findings.invalid > 0 && findings.valid + findings.excused > 0 {
         let mut read = batch.reader(plain);
         let all = std::iter::from_fn(|| read().ok().flatten());
-        findings.survivors = Some(
-            batch.with_only(all.filter(|record| matches!(judge.judge(record), Verdict::Valid | Verdict::Excused))),
-        );
+        findings.survivors = Some(batch.with_only(
+            all.filter(|record| matches!(judge.judge(record, knowledge), Verdict::Valid | Verdict::Excused)),
+        ));
     }
     Ok(findings)
 }
@@ -127,13 +132,14 @@ fn inspect_set(
 fn judge_records<'a>(
     mut read: impl FnMut() -> Result<Option<Record<'a>>, Malformed>,
     judge: &mut Judge,
+    knowledge: &dyn Knowledge,
     listed_max: usize,
     explained_max: usize,
 ) -> Result<Findings, Malformed> {
     let mut findings = Findings::default();
     let mut index = 0;
     while let Some(record) = read()? {
-        match judge.judge(&record) {
+        match judge.judge(&record, knowledge) {
             Verdict::Valid => {
                 findings.valid += 1;
                 judge.count_valid(&record);

@@ -29,29 +29,30 @@ pub struct Failure {
 }
 
 /// Judges the records of one batch. It looks each id up once, so they all see the same registry.
-pub struct Judge<'a> {
-    key: Option<PartJudge<'a>>,
-    value: Option<PartJudge<'a>>,
+#[derive(Debug)]
+pub struct Judge {
+    key: Option<PartJudge>,
+    value: Option<PartJudge>,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(topic: &'a str, rule: &'a Rule, knowledge: &'a dyn Knowledge) -> Self {
-        let judge = |part, part_rule: &'a Option<PartRule>| {
-            let (rule, on_outage) = (part_rule.as_ref()?, rule.on_outage);
+impl Judge {
+    pub fn new(topic: &Arc<str>, rule: &Rule) -> Self {
+        let judge = |part, part_rule: &Option<PartRule>| {
+            let (rule, on_outage) = (part_rule.clone()?, rule.on_outage);
             let fixed_subject = rule.subject_for(topic, part, None);
-            Some(PartJudge { topic, part, rule, fixed_subject, on_outage, knowledge, ids: Vec::new(), last: 0 })
+            Some(PartJudge { topic: topic.clone(), part, rule, fixed_subject, on_outage, ids: Vec::new(), last: 0 })
         };
         Self { key: judge(Part::Key, &rule.key), value: judge(Part::Value, &rule.value) }
     }
 
     #[inline(always)]
-    pub fn judge(&mut self, record: &Record) -> Verdict {
+    pub fn judge(&mut self, record: &Record, knowledge: &dyn Knowledge) -> Verdict {
         let key = match &mut self.key {
-            Some(judge) => judge.judge(record.key, record),
+            Some(judge) => judge.judge(record.key, record, knowledge),
             None => Verdict::Valid,
         };
         let value = match &mut self.value {
-            Some(judge) if !matches!(key, Verdict::Invalid(_)) => judge.judge(record.value, record),
+            Some(judge) if !matches!(key, Verdict::Invalid(_)) => judge.judge(record.value, record, knowledge),
             _ => return key,
         };
         if matches!((&key, &value), (_, Verdict::Valid) | (Verdict::Undecided, Verdict::Excused)) { key } else { value }
@@ -79,8 +80,13 @@ impl<'a> Judge<'a> {
     pub fn unanswered(&self) -> impl Iterator<Item = (SchemaId, String)> {
         self.key.iter().chain(&self.value).flat_map(|judge| {
             let unanswered = judge.ids.iter().filter(|seen| matches!(seen.standing, Standing::Unanswered { .. }));
-            unanswered.map(|seen| (seen.id, judge.fixed_subject.as_deref().unwrap_or(judge.topic).to_owned()))
+            unanswered.map(|seen| (seen.id, judge.fixed_subject.as_deref().unwrap_or(&judge.topic).to_owned()))
         })
+    }
+
+    pub fn met_outage(&self) -> bool {
+        let mut ids = self.key.iter().chain(&self.value).flat_map(|judge| &judge.ids);
+        ids.any(|seen| matches!(seen.standing, Standing::Unanswered { is_outage: true }))
     }
 
     pub fn versions_used(&self) -> Vec<(SubjectVersion, u32)> {
@@ -90,20 +96,21 @@ impl<'a> Judge<'a> {
     }
 }
 
-struct PartJudge<'a> {
-    topic: &'a str,
+#[derive(Debug)]
+struct PartJudge {
+    topic: Arc<str>,
     part: Part,
-    rule: &'a PartRule,
+    rule: PartRule,
     /// `None` where the subject depends on the schema.
     fixed_subject: Option<String>,
     on_outage: OnOutage,
-    knowledge: &'a dyn Knowledge,
     /// Sorted by id.
     ids: Vec<SeenId>,
     /// The previous record's place in `ids`, which is nearly always the next one's too.
     last: usize,
 }
 
+#[derive(Debug)]
 struct SeenId {
     id: SchemaId,
     standing: Standing,
@@ -112,6 +119,7 @@ struct SeenId {
     valid_records: u32,
 }
 
+#[derive(Debug)]
 enum Standing {
     /// Allowed here, if the body fits this schema.
     Checked(Arc<Schema>),
@@ -119,15 +127,15 @@ enum Standing {
     Admitted,
     Refused(Cause),
     Unanswered {
-        is_excused: bool,
+        is_outage: bool,
     },
     /// Its schema cannot be loaded, and the rule lets such records pass.
     Excused,
 }
 
-impl PartJudge<'_> {
+impl PartJudge {
     #[inline(always)]
-    fn judge(&mut self, field: Option<Field>, record: &Record) -> Verdict {
+    fn judge(&mut self, field: Option<Field>, record: &Record, knowledge: &dyn Knowledge) -> Verdict {
         let part = self.part;
         let invalid = |id, cause| Verdict::Invalid(Failure { part, id, cause });
         let Some(field) = field else {
@@ -140,7 +148,7 @@ impl PartJudge<'_> {
             Ok(framed) => framed,
             Err(unframed) => return invalid(None, Cause::Unframed(unframed)),
         };
-        if self.ids.get(self.last).is_none_or(|seen| seen.id != id) && !self.turn_to(id) {
+        if self.ids.get(self.last).is_none_or(|seen| seen.id != id) && !self.turn_to(id, knowledge) {
             return invalid(None, Cause::TooManyIds(IDS_MAX));
         }
         match &self.ids[self.last].standing {
@@ -150,37 +158,37 @@ impl PartJudge<'_> {
             },
             Standing::Admitted => Verdict::Valid,
             Standing::Refused(cause) => invalid(Some(id), cause.clone()),
-            Standing::Unanswered { is_excused: false } => Verdict::Undecided,
-            Standing::Unanswered { is_excused: true } | Standing::Excused => Verdict::Excused,
+            Standing::Unanswered { is_outage: true } if self.on_outage == OnOutage::Pass => Verdict::Excused,
+            Standing::Unanswered { .. } => Verdict::Undecided,
+            Standing::Excused => Verdict::Excused,
         }
     }
 
     /// Points `last` at `id`, unless that is one id too many.
     #[inline(never)]
-    fn turn_to(&mut self, id: SchemaId) -> bool {
+    fn turn_to(&mut self, id: SchemaId, knowledge: &dyn Knowledge) -> bool {
         self.last = match self.ids.binary_search_by_key(&id, |seen| seen.id) {
             Ok(place) => place,
             Err(_) if self.ids.len() == IDS_MAX => return false,
             Err(place) => {
-                self.ids.insert(place, self.look_up(id));
+                self.ids.insert(place, self.look_up(id, knowledge));
                 place
             }
         };
         true
     }
 
-    fn look_up(&self, id: SchemaId) -> SeenId {
+    fn look_up(&self, id: SchemaId, knowledge: &dyn Knowledge) -> SeenId {
         let Lookup { registration, is_current, is_outage } =
-            self.knowledge.schema(id, self.fixed_subject.as_deref().unwrap_or(self.topic));
+            knowledge.schema(id, self.fixed_subject.as_deref().unwrap_or(&self.topic));
         let schema = registration.as_ref().map(|registration| &registration.schema);
         let record_name = schema.and_then(|schema| schema.as_ref().ok()?.record_name());
-        let subject = self.rule.subject_for(self.topic, self.part, record_name);
+        let subject = self.rule.subject_for(&self.topic, self.part, record_name);
         let version =
             registration.as_ref().zip(subject.as_ref()).and_then(|(known, subject)| known.version_in(subject));
 
-        let is_excused = is_outage && self.on_outage == OnOutage::Pass;
         // What was missing a moment ago may have been registered since.
-        let missing = |cause| if is_current { Standing::Refused(cause) } else { Standing::Unanswered { is_excused } };
+        let missing = |cause| if is_current { Standing::Refused(cause) } else { Standing::Unanswered { is_outage } };
         let standing = match (schema, &subject, version) {
             (None, ..) => missing(Cause::UnknownId),
             (Some(Ok(_)), None, _) => Standing::Refused(Cause::Unnamed),

@@ -2,19 +2,27 @@
 //! and what its producer is told.
 
 mod decision;
+mod diversion;
 mod inspect;
 mod judge;
+pub mod ledger;
+pub mod passage;
 mod plan;
+mod rebuild;
 mod registration;
 mod reply;
 pub mod rules;
 mod streams;
+pub mod track;
 mod violation;
 
-pub use decision::{Decision, Guard, Outcome};
+pub use decision::{Decision, Guard, Outcome, is_answer_to_empty};
+pub use diversion::{Conclusion, Diversion};
 pub use inspect::{Effort, Findings};
-pub use plan::{Attempt, Need, Plan, Stake, Wanted};
-pub use registration::{Knowledge, Lookup, Registration, SubjectVersion};
+pub use judge::{Judge, Verdict};
+pub use plan::{Attempt, Need, Plan, Software, Stake, Wanted};
+pub use rebuild::{Opened, SetAside};
+pub use registration::{Knowledge, Lookup, Registration, SubjectVersion, Topics};
 pub use streams::Streams;
 pub use violation::{Cause, Part, Reason, Violation};
 

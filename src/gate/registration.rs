@@ -7,10 +7,19 @@ use uuid::Uuid;
 use crate::schema::framing::SchemaId;
 use crate::schema::{Schema, SchemaError};
 
+/// Like [`Knowledge`], it answers from memory.
+pub trait Topics {
+    fn name(&self, id: Uuid) -> Option<Arc<str>>;
+
+    /// Whether the ledger has any stream of this topic.
+    fn has_cuts(&self, topic: &str) -> bool;
+
+    /// Whether a batch of an idempotent producer can be cut, which takes DescribeProducers.
+    fn can_cut(&self) -> bool;
+}
+
 /// Answers from memory, without waiting.
 pub trait Knowledge {
-    fn topic_name(&self, id: Uuid) -> Option<Arc<str>>;
-
     /// What is known of a schema id that is expected in `subject`. Where the subject depends on the
     /// schema, the topic stands in for it.
     fn schema(&self, id: SchemaId, subject: &str) -> Lookup;

@@ -5,7 +5,7 @@ use kafka_protocol::messages::produce_response::{BatchIndexAndErrorMessage, Part
 use kafka_protocol::protocol::StrBytes;
 
 use super::decision::{Decision, Fate, Target, TopicKey, Why};
-use super::{Findings, Plan, Violation};
+use super::{Findings, Plan, Software, Violation};
 use crate::wire::produce::{FIRST_VERSION_WITH_TOPIC_IDS, TopicRef};
 
 /// Well under the 32,767 bytes that the protocol allows for a string.
@@ -14,7 +14,7 @@ const MESSAGE_BYTES_MAX: usize = 2000;
 impl Plan {
     /// Notes the broker's answers, and corrects those for emptied partitions. Returns whether the
     /// reply changed.
-    pub fn settle(&mut self, reply: &mut ProduceResponse, version: i16) -> bool {
+    pub fn settle(&mut self, reply: &mut ProduceResponse, version: i16, software: Software) -> bool {
         self.decisions.sort_unstable_by(|a, b| a.target.order().cmp(&b.target.order()));
         let mut changed = false;
         for topic in &mut reply.responses {
@@ -27,7 +27,7 @@ impl Plan {
                 if let Ok(place) =
                     self.decisions.binary_search_by_key(&(answer.index, named), |decision| decision.target.order())
                 {
-                    changed |= self.decisions[place].settle(answer);
+                    changed |= self.decisions[place].settle(answer, software);
                 }
             }
         }
@@ -45,8 +45,18 @@ impl Target {
 }
 
 impl Decision {
-    fn settle(&mut self, answer: &mut PartitionProduceResponse) -> bool {
+    fn settle(&mut self, answer: &mut PartitionProduceResponse, software: Software) -> bool {
         self.broker_code = Some(answer.error_code);
+        if let Fate::Divert { removed, .. } = &self.fate {
+            answer.record_errors.iter_mut().for_each(|error| error.batch_index = removed.restore(error.batch_index));
+            if self.broker_agreed() && !removed.is_empty() {
+                // No offset is right for records that are counted from the base. librdkafka and sarama
+                // add each one's index even to -1.
+                let base_offset = if software == Software::TakesUnknownOffsets { -1 } else { -1 << 40 };
+                (answer.error_code, answer.base_offset, answer.error_message) = (0, base_offset, None);
+            }
+            return true;
+        }
         // The broker's own errors stand, so a client that may not write learns nothing about schemas.
         let (Fate::Refuse(code, why) | Fate::Defer(code, why)) = self.fate else { return false };
         if !self.broker_agreed() {

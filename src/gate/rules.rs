@@ -1,8 +1,10 @@
 //! Which topics are guarded, and how. The config alone decides this, never the registry.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
+use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 use wildmatch::{WildMatch, WildMatchPattern};
 
@@ -47,6 +49,7 @@ pub const DEFAULT_EXEMPT: &[&str] = &[
 pub enum Action {
     #[default]
     Reject,
+    Quarantine,
     Report,
     /// Helm and other tools that write YAML 1.1 turn `off` into `false`.
     #[strum(to_string = "off", serialize = "false")]
@@ -107,6 +110,8 @@ pub struct Rule {
     pub clients: Vec<NamePattern>,
     pub principals: Vec<NamePattern>,
     pub action: Action,
+    /// In place of each topic's own.
+    pub quarantine_topic: Option<Arc<str>>,
     pub on_outage: OnOutage,
     pub key: Option<PartRule>,
     pub value: Option<PartRule>,
@@ -139,10 +144,25 @@ impl Rule {
             clients: vec![],
             principals: vec![],
             action,
+            quarantine_topic: None,
             on_outage: OnOutage::default(),
             key: None,
             value: Some(PartRule::default()),
         }
+    }
+
+    /// Where the bad records of `topic` go. The prefix keeps them from consumers and ACLs that go by
+    /// the start of the topic's name.
+    pub fn quarantine_for(&self, topic: &str) -> Arc<str> {
+        const NAME_BYTES_MAX: usize = 249;
+        self.quarantine_topic.clone().unwrap_or_else(|| {
+            let name = format!("{OWN_TOPIC_PREFIX}quarantine.{topic}");
+            if name.len() <= NAME_BYTES_MAX {
+                return name.into();
+            }
+            let hash = format!("-{}", hex::encode(&Sha256::digest(topic)[..8]));
+            [&name[..name.floor_char_boundary(NAME_BYTES_MAX - hash.len())], &hash].concat().into()
+        })
     }
 
     fn covers(&self, sender: Sender) -> bool {
@@ -184,7 +204,11 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
-    fn exact_name(&self) -> Option<String> {
+    pub fn matches(&self, topic: &str) -> bool {
+        self.0.matches(topic)
+    }
+
+    pub fn exact_name(&self) -> Option<String> {
         Some(self.0.pattern()).filter(|text| !text.contains('*'))
     }
 }
@@ -196,6 +220,7 @@ pub struct Rules {
     exact: HashMap<String, Vec<usize>>,
     wildcards: Vec<usize>,
     exempt: Vec<Pattern>,
+    quarantine_topics: HashSet<Arc<str>>,
     pub refusal_scope: RefusalScope,
 }
 
@@ -211,18 +236,36 @@ impl Rules {
         }
         let exempt =
             exempt.unwrap_or_else(|| DEFAULT_EXEMPT.iter().map(|text| Pattern(WildMatch::new(text))).collect());
-        Self { rules, exact, wildcards, exempt, refusal_scope: RefusalScope::default() }
+        let quarantine_topics = rules.iter().filter_map(|rule| rule.quarantine_topic.clone()).collect();
+        Self { rules, exact, wildcards, exempt, quarantine_topics, refusal_scope: RefusalScope::default() }
     }
 
     /// The first rule that covers a topic and a sender, unless it is `off`.
     pub fn guarding(&self, topic: &str, sender: Sender) -> Option<&Rule> {
-        let exact =
-            self.exact.get(topic).into_iter().flatten().copied().find(|&index| self.rules[index].covers(sender));
+        self.first(topic, |rule| rule.covers(sender)).filter(|rule| rule.action != Action::Off)
+    }
+
+    /// The first rule for a topic of which `fits` holds.
+    pub fn first(&self, topic: &str, fits: impl Fn(&Rule) -> bool) -> Option<&Rule> {
+        let exact = self.exact.get(topic).into_iter().flatten().copied().find(|&index| fits(&self.rules[index]));
         let wildcard = (self.wildcards.iter().copied())
             .take_while(|&index| exact.is_none_or(|exact| index < exact))
-            .find(|&index| self.rules[index].pattern.0.matches(topic) && self.rules[index].covers(sender))
-            .filter(|_| !self.exempt.iter().any(|pattern| pattern.0.matches(topic)));
-        wildcard.or(exact).map(|index| &self.rules[index]).filter(|rule| rule.action != Action::Off)
+            .find(|&index| self.rules[index].pattern.matches(topic) && fits(&self.rules[index]))
+            .filter(|_| !self.exempt.iter().any(|pattern| pattern.matches(topic)));
+        wildcard.or(exact).map(|index| &self.rules[index])
+    }
+
+    pub fn all(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub fn any_quarantines(&self) -> bool {
+        self.rules.iter().any(|rule| rule.action == Action::Quarantine)
+    }
+
+    /// Whether only the proxy may write a topic.
+    pub fn is_own(&self, topic: &str) -> bool {
+        topic.starts_with(OWN_TOPIC_PREFIX) || self.quarantine_topics.contains(topic)
     }
 }
 
@@ -255,6 +298,14 @@ mod tests {
         assert_eq!(action("shop-1", Some("mirror")), Some(Action::Reject));
         assert_eq!(action("other", Some("mirror")), None);
         assert_eq!([action("other", Some("alice")), action("mirror", None)], [Some(Action::Report); 2]);
+    }
+
+    #[test]
+    fn a_long_quarantine_name_is_cut_and_stays_distinct() {
+        let rule = Rule::new("*".parse().unwrap(), Action::Quarantine);
+        assert_eq!(&*rule.quarantine_for("orders"), "_schemagate.quarantine.orders");
+        let [first, second] = ["1", "2"].map(|end| rule.quarantine_for(&("a".repeat(248) + end)));
+        assert!(first != second && first.len() == 249);
     }
 
     #[test]

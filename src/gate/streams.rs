@@ -1,74 +1,65 @@
-//! Keeps an idempotent producer's batches in order around a "try again".
-//!
-//! A broker takes any sequence from a producer that it has not seen. If batch 2 were written while
-//! batch 1 waits for its retry, librdkafka would report both as delivered, and batch 1 would be lost.
+//! The idempotent producers' streams on one connection: a partition, a producer id and an epoch each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use kafka_protocol::ResponseError;
 
 use super::decision::{Decision, Fate, Target};
+use super::track::{Sent, Track};
 use crate::wire::batch::Sequence;
 
-/// Per connection, which serves one producer and the partitions that one broker leads.
+/// A connection serves one producer and the partitions that one broker leads.
 const STREAMS_MAX: usize = 10_000;
 
-/// One connection's streams: a partition, a producer id and an epoch each.
 #[derive(Debug, Default)]
 pub struct Streams {
-    /// The last batch that was told to try again, and its code.
-    held: HashMap<Stream, (i32, ResponseError)>,
-    /// Streams with a batch that was written through this connection.
-    proven: HashSet<Stream>,
-}
-
-type Stream = (Target, i64, i16);
-
-fn stream(target: &Target, sequence: Sequence) -> Stream {
-    (target.clone(), sequence.producer_id, sequence.epoch)
+    tracks: HashMap<(Target, i64, i16), Track>,
+    unmet: Track,
 }
 
 impl Streams {
-    /// The code for a batch that would overtake one that was told to try again.
-    pub(super) fn holds_back(&self, target: &Target, sequence: Option<Sequence>) -> Option<ResponseError> {
-        let sequence = sequence.filter(|_| !self.held.is_empty())?;
-        let &(held_base, code) = self.held.get(&stream(target, sequence))?;
-        // Sequences wrap at 2^31, so "later" means less than half of that ahead.
-        let ahead = sequence.base.wrapping_sub(held_base) & i32::MAX;
-        (1..1 << 30).contains(&ahead).then_some(code)
+    pub(super) fn track(&self, target: &Target, sequence: Sequence) -> &Track {
+        self.tracks.get(&(target.clone(), sequence.producer_id, sequence.epoch)).unwrap_or(&self.unmet)
     }
 
-    /// NOT_ENOUGH_REPLICAS promises that the batch was not written. On a new connection it could be
-    /// the retry of one that was, and REQUEST_TIMED_OUT leaves that open.
     pub(super) fn retry_code(&self, target: &Target, sequence: Option<Sequence>) -> ResponseError {
-        match sequence {
-            Some(sequence) if !self.proven.contains(&stream(target, sequence)) => ResponseError::RequestTimedOut,
-            _ => ResponseError::NotEnoughReplicas,
-        }
+        sequence.map_or(ResponseError::NotEnoughReplicas, |sequence| self.track(target, sequence).retry_code())
     }
 
     /// Notes a request that is about to be forwarded. Returns false if too many streams are held, in
     /// which case only closing the connection keeps them in order.
     #[must_use]
-    pub fn note_request(&mut self, decisions: &[Decision]) -> bool {
-        for Decision { target, sequence, fate, .. } in decisions {
-            let Some(sequence) = *sequence else { continue };
-            if let Fate::Defer(code, _) = fate {
-                self.held.insert(stream(target, sequence), (sequence.base, *code));
-            } else if !self.held.is_empty() {
-                // A final refusal holds nothing back: that would stall Java and hang librdkafka.
-                self.held.remove(&stream(target, sequence));
-            }
+    pub fn note_request(&mut self, decisions: &mut [Decision]) -> bool {
+        if self.tracks.len() > STREAMS_MAX {
+            // The rest are met afresh, which costs a look at the ledger.
+            self.tracks.retain(|_, track| track.is_held());
         }
-        self.held.len() <= STREAMS_MAX
+        let has_room = self.tracks.len() <= STREAMS_MAX;
+        for decision in decisions {
+            let Some(sequence) = decision.sequence else { continue };
+            let sent = match decision.fate {
+                Fate::Defer(code, _) => Sent::Deferred(code),
+                Fate::Refuse(..) => Sent::Refused,
+                _ => Sent::Forwarded(decision.mapping.take()),
+            };
+            self.track_mut(&decision.target, sequence).note_sent(sequence.base, decision.count, sent);
+        }
+        has_room
     }
 
     pub fn note_reply(&mut self, decisions: &[Decision]) {
-        if self.proven.len() > STREAMS_MAX {
-            // Forgetting only makes the retry code more cautious.
-            self.proven.clear();
+        for decision in decisions {
+            match decision.sequence {
+                Some(sequence) if decision.is_written() => self.track_mut(&decision.target, sequence).note_success(),
+                Some(sequence) if !decision.broker_agreed() => {
+                    self.track_mut(&decision.target, sequence).note_failure(sequence.base)
+                }
+                _ => {}
+            }
         }
-        let written = decisions.iter().filter(|decision| decision.is_written());
-        self.proven.extend(written.filter_map(|decision| Some(stream(&decision.target, decision.sequence?))));
+    }
+
+    fn track_mut(&mut self, target: &Target, sequence: Sequence) -> &mut Track {
+        self.tracks.entry((target.clone(), sequence.producer_id, sequence.epoch)).or_default()
     }
 }

@@ -19,13 +19,25 @@ const BAD: &[u8] = b"\0\0\0\0\x01\x02\xff";
 /// The registry does not answer for id 100, and was not asked about higher ones.
 const PENDING: &[u8] = b"\0\0\0\0\x64\x02a";
 
-struct World;
+struct World {
+    can_cut: bool,
+}
 
-impl Knowledge for World {
-    fn topic_name(&self, id: Uuid) -> Option<Arc<str>> {
+impl Topics for World {
+    fn name(&self, id: Uuid) -> Option<Arc<str>> {
         (id.as_u128() == "orders".len() as u128).then(|| "orders".into())
     }
 
+    fn has_cuts(&self, topic: &str) -> bool {
+        topic == "shifted"
+    }
+
+    fn can_cut(&self) -> bool {
+        self.can_cut
+    }
+}
+
+impl Knowledge for World {
     fn schema(&self, SchemaId(id): SchemaId, _: &str) -> Lookup {
         let order = r#"{"type":"record","name":"shop.Order","fields":[{"name":"sku","type":"string"}]}"#;
         let (format, text, subjects, deleted): (_, _, &[&str], _) = match id {
@@ -48,6 +60,7 @@ impl Knowledge for World {
 
 /// One connection, with a broker that answers as Kafka does.
 struct Rig {
+    world: World,
     rule: Rule,
     streams: Streams,
     version: i16,
@@ -67,7 +80,15 @@ struct Sent {
 impl Rig {
     fn new() -> Self {
         let rule = Rule::new("orders".parse().unwrap(), Action::Reject);
-        Self { rule, streams: Streams::default(), version: 9, acks: -1, may_wait: false, broker_code: None }
+        Self {
+            world: World { can_cut: true },
+            rule,
+            streams: Streams::default(),
+            version: 9,
+            acks: -1,
+            may_wait: false,
+            broker_code: None,
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -84,17 +105,19 @@ impl Rig {
         let request = ProduceRequest::parse(&frame, self.version).unwrap();
         let attempt = Attempt {
             rules: &Rules::new(vec![self.rule.clone()], None),
-            knowledge: &World,
+            knowledge: &self.world,
+            topics: &self.world,
             streams: &self.streams,
-            client_named_itself: false,
             principal: None,
             asked_broker: !self.may_wait,
-            may_write_all: (!self.may_wait).then_some(self.broker_code.is_none()),
             asked_registry: false,
             waits_from: self.may_wait.then_some(Stake::Report),
         };
         let mut plan = attempt.plan(&request, Effort::new(&mut Inflater::new(10_000), 2, true))?;
-        assert!(self.streams.note_request(&plan.decisions));
+        if plan.refusal_spreads(&request, RefusalScope::Auto, Software::Unnamed) {
+            plan.spread_refusal(&self.streams);
+        }
+        assert!(self.streams.note_request(&mut plan.decisions));
 
         let sent: Vec<u8> =
             plan.apply(&request, Upstream::Kafka).slices().iter().flat_map(|slice| slice.to_vec()).collect();
@@ -111,7 +134,7 @@ impl Rig {
                 ])
         });
         let mut reply = ProduceResponse::default().with_responses(topics.collect());
-        plan.settle(&mut reply, self.version);
+        plan.settle(&mut reply, self.version, Software::Unnamed);
         self.streams.note_reply(&plan.decisions);
         Ok(Sent {
             plan,
@@ -322,13 +345,49 @@ fn idempotent_kafkajs_is_refused_for_all_partitions_or_none() {
 }
 
 #[test]
-fn a_refusal_spreads_to_other_topics_only_if_the_client_may_write_them_all() {
-    let entries = [("orders", 0, Some(&sequenced(0, BAD)[..])), ("logs", 0, Some(&sequenced(0, GOOD)[..]))];
-    let kafkajs = || Rig::new().with(|rig| rig.version = 7);
-    assert_eq!(kafkajs().with(|rig| rig.may_wait = true).try_send(&entries).err(), Some(Need::Permission));
+fn only_quarantine_rules_and_topics_with_cuts_wait_on_the_ledger() {
+    let diverted = |action, topic, batch: &[u8]| {
+        let plan = Rig::new().with(|rig| rig.rule.action = action).try_send(&[(topic, 0, Some(batch))]).unwrap().plan;
+        plan.diversions.first().map(|diversion| (diversion.stream.is_some(), diversion.quarantine.is_some()))
+    };
+    assert_eq!(diverted(Action::Reject, "orders", &sequenced(0, BAD)), None);
+    assert_eq!(diverted(Action::Reject, "shifted", &sequenced(0, BAD)), Some((true, false)));
+    assert_eq!(diverted(Action::Reject, "shifted", &batch(&[BAD])), None);
+    assert_eq!(diverted(Action::Quarantine, "orders", &sequenced(0, GOOD)), Some((true, false)));
+    assert_eq!(diverted(Action::Quarantine, "orders", &sequenced(0, BAD)), Some((true, true)));
+    assert_eq!(diverted(Action::Quarantine, "orders", &batch(&[GOOD])), None);
+    assert_eq!(diverted(Action::Quarantine, "orders", &batch(&[BAD])), Some((false, true)));
+}
+
+#[test]
+fn what_cannot_be_quarantined_is_refused_and_an_outage_is_waited_out() {
+    let mut rig = Rig::new().with(|rig| rig.rule.action = Action::Quarantine);
+    let unasked = prefixed(SchemaId(101), b"");
+    let codes = [&b"not a batch"[..], &batch(&[BAD, &unasked]), &batch(&[BAD, PENDING])]
+        .map(|batch| rig.send(batch).codes()[0]);
+    assert_eq!(codes, [87, 87, 19]);
+}
+
+#[test]
+fn without_describe_producers_an_idempotent_batch_is_refused_and_copied() {
+    use super::passage::{Disposition, Report, Route, Step};
+    let mut rig = Rig::new().with(|rig| (rig.rule.action, rig.world.can_cut) = (Action::Quarantine, false));
+    let mut diversion = rig.send(&sequenced(0, BAD)).plan.diversions.remove(0);
+    let steps =
+        [Report::LedgerRead, Report::Permitted, Report::StoreStarted, Report::Stored, Report::Stored].map(|report| {
+            let step = diversion.next(&Streams::default(), &ledger::Snapshot::default(), 0, false);
+            diversion.passage.learn(report);
+            step
+        });
     assert_eq!(
-        kafkajs().with(|rig| rig.broker_code = Some(29)).try_send(&entries).unwrap().forwarded[1],
-        sequenced(0, GOOD)
+        steps,
+        [
+            Step::ReadLedger,
+            Step::Permit,
+            Step::Store(Disposition::Copied),
+            Step::AwaitStored,
+            Step::Done(Route::Reject)
+        ]
     );
 }
 

@@ -1,8 +1,8 @@
 //! Where the brokers are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -12,7 +12,7 @@ use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{ApiKey, MetadataRequest, MetadataResponse};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::time::timeout;
@@ -35,6 +35,9 @@ pub struct Cluster {
     brokers: Mutex<BTreeMap<i32, Address>>,
     /// The connection that last gave metadata.
     informant: Mutex<Option<Connection>>,
+    /// Idle connections to each broker.
+    pub(super) spares: Mutex<HashMap<i32, Vec<Connection>>>,
+    describes_producers: AtomicBool,
     turn: AtomicUsize,
 }
 
@@ -47,6 +50,8 @@ impl Cluster {
             security,
             brokers: Mutex::default(),
             informant: Mutex::default(),
+            spares: Mutex::default(),
+            describes_producers: AtomicBool::new(false),
             turn: AtomicUsize::new(0),
         }
     }
@@ -67,6 +72,11 @@ impl Cluster {
             Some(node) => connect(self.address_of(node)?).await,
             None => self.first_to_answer(connect).await,
         }
+    }
+
+    /// Kafka does from 2.8 on.
+    pub fn describes_producers(&self) -> bool {
+        self.describes_producers.load(Ordering::Relaxed)
     }
 
     /// Asks which brokers are up.
@@ -99,6 +109,7 @@ impl Cluster {
                 Some(Ok(Ok(answer))) => answer,
                 _ => self.first_to_answer(ask_afresh).await?,
             };
+        self.describes_producers.store(informant.offers(ApiKey::DescribeProducers), Ordering::Relaxed);
         *self.informant.lock() = Some(informant);
         let address = |broker: &MetadataResponseBroker| {
             Ok((broker.node_id.0, Address { host: broker.host.to_string(), port: broker.port.try_into()? }))

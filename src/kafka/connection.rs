@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, BrokerId, ListOffsetsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::{Request, VersionRange};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 
 use super::account::{Sasl, Security};
-use super::{Misconfigured, Socket, check};
+use super::{Edge, Misconfigured, NO_ANSWER, Socket, check, topic_name};
 use crate::wire::addresses::Address;
 use crate::wire::api::Upstream;
 use crate::wire::frame::{self, REPLY_START_BYTES, Reply, ReplyStart};
@@ -61,6 +64,20 @@ impl Connection {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn offers(&self, key: ApiKey) -> bool {
+        self.offered.contains_key(&(key as i16))
+    }
+
+    pub async fn offset(&mut self, topic: &str, partition: i32, edge: Edge) -> anyhow::Result<i64> {
+        let partition = ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(edge as i64);
+        let topic = ListOffsetsTopic::default().with_name(topic_name(topic)).with_partitions(vec![partition]);
+        let reply =
+            self.call(&ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic])).await?;
+        let partition = reply.topics.iter().flat_map(|topic| &topic.partitions).next().context(NO_ANSWER)?;
+        check(partition.error_code)?;
+        Ok(partition.offset)
     }
 
     pub fn is_usable(&self) -> bool {

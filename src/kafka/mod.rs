@@ -4,6 +4,8 @@ mod account;
 mod cluster;
 mod connection;
 mod partition;
+mod producers;
+pub mod retry;
 pub mod socket;
 pub mod tls;
 mod topics;
@@ -12,8 +14,15 @@ pub use account::{Grant, Sasl, Security, Token};
 pub use cluster::Cluster;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
-pub use partition::{Partition, StoredRecord};
+pub use partition::{Edge, Fetched, Partition, Stored};
 pub use socket::{Reader, Socket, Writer};
+
+const NO_ANSWER: &str = "the broker did not answer for the partition";
+
+/// The time as Kafka counts it.
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
 
 /// The broker answered, and the config does not suit it.
 #[derive(Debug, thiserror::Error)]

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use backon::{ConstantBuilder, Retryable};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{CreateTopicsRequest, DescribeConfigsRequest};
 
+use super::retry::has_code;
 use super::{Cluster, check, topic_name};
 
 const REPLICAS_MAX: usize = 3;
@@ -18,32 +20,49 @@ const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
 
 impl Cluster {
-    /// Creates a topic of one partition, as durable as the cluster allows, unless it exists.
-    pub async fn ensure_topic(&self, name: &str, settings: &[(&'static str, &'static str)]) -> anyhow::Result<()> {
-        let metadata = self.metadata(Some(name)).await?;
-        match check(metadata.topics.first().context("the broker did not describe the topic")?.error_code) {
-            Err(ResponseError::UnknownTopicOrPartition) => {}
-            known => return Ok(known?),
+    pub async fn describe_topic(&self, name: &str) -> anyhow::Result<MetadataResponseTopic> {
+        let topic = self.metadata(Some(name)).await?.topics.pop().context("the broker did not describe the topic")?;
+        check(topic.error_code)?;
+        Ok(topic)
+    }
+
+    pub(super) async fn leader(&self, topic: &str, index: i32) -> anyhow::Result<i32> {
+        let partitions = self.describe_topic(topic).await?.partitions;
+        let partition = partitions.iter().find(|partition| partition.partition_index == index);
+        let leader = partition.ok_or(ResponseError::UnknownTopicOrPartition)?.leader_id.0;
+        ensure!(leader >= 0, "the partition has no leader");
+        Ok(leader)
+    }
+
+    pub async fn has_topic(&self, name: &str) -> anyhow::Result<bool> {
+        match self.describe_topic(name).await {
+            Err(error) if has_code(&error, ResponseError::UnknownTopicOrPartition) => Ok(false),
+            described => described.map(|_| true),
         }
-        let replicas = self.await_brokers(metadata.brokers[0].node_id.0).await?;
-        let durability = [
-            ("min.insync.replicas", if replicas < REPLICAS_MAX { "1" } else { "2" }),
-            ("unclean.leader.election.enable", "false"),
-        ];
-        let configs = settings.iter().chain(&durability);
+    }
+
+    /// Creates a topic of one partition, as durable as the cluster allows, unless it exists.
+    pub async fn ensure_topic(&self, name: &str, settings: &[(&str, &str)]) -> anyhow::Result<()> {
+        if self.has_topic(name).await? {
+            return Ok(());
+        }
+        let replicas = self.await_brokers().await?;
+        let in_sync = ("min.insync.replicas", if replicas < REPLICAS_MAX { "1" } else { "2" });
+        self.create_topic(name, replicas, &[settings, &[in_sync]].concat()).await
+    }
+
+    /// Of one partition. It is no error if it exists.
+    pub async fn create_topic(&self, name: &str, replicas: usize, settings: &[(&str, &str)]) -> anyhow::Result<()> {
+        let config = |&(name, value): &(&str, &str)| {
+            CreatableTopicConfig::default().with_name(name.to_owned().into()).with_value(Some(value.to_owned().into()))
+        };
         let topic = CreatableTopic::default()
             .with_name(topic_name(name))
             .with_num_partitions(1)
             .with_replication_factor(replicas as i16)
-            .with_configs(
-                configs
-                    .map(|&(name, value)| {
-                        CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
-                    })
-                    .collect(),
-            );
+            .with_configs(settings.iter().chain(&[("unclean.leader.election.enable", "false")]).map(config).collect());
         let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(CREATE_TIME_MAX_MS);
-        let reply = self.open(metadata.controller_id.0).await?.call(&request).await?;
+        let reply = self.open(self.metadata(None).await?.controller_id.0).await?.call(&request).await?;
         let result = reply.topics.first().context("the broker did not answer for the topic")?;
         match check(result.error_code) {
             Ok(()) | Err(ResponseError::TopicAlreadyExists) => Ok(()),
@@ -59,7 +78,8 @@ impl Cluster {
 
     /// How many replicas a new topic gets. In a cluster that is still starting, it waits a while for
     /// as many brokers as the cluster wants for its own offsets.
-    async fn await_brokers(&self, node: i32) -> anyhow::Result<usize> {
+    async fn await_brokers(&self) -> anyhow::Result<usize> {
+        let node = self.discover().await?[0];
         let settings = self.settings(node, BROKER_RESOURCE, &node.to_string()).await.unwrap_or_default();
         let wanted = settings
             .get("offsets.topic.replication.factor")

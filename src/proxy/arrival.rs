@@ -7,10 +7,10 @@ use std::sync::Arc;
 use proxy_header::ParseConfig;
 use proxy_header::io::ProxiedStream;
 use rustls::ClientConfig;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
+use super::departure::Watched;
 use super::hangup::Hangup;
 use super::inbox::Inbox;
 use super::memory::Use;
@@ -21,6 +21,7 @@ use crate::wire::frame::REQUEST_START_BYTES;
 
 /// What is known of a client. It is filled in as the connection proceeds.
 pub struct Client {
+    pub socket: Watched,
     pub peer: SocketAddr,
     /// The broker that it wants, or `None` for any.
     pub node: Option<i32>,
@@ -37,11 +38,10 @@ pub struct Ends<'p> {
 }
 
 impl Client {
-    pub async fn arrive<'p>(&mut self, proxy: &'p Proxy, stream: TcpStream) -> Result<Ends<'p>, Hangup> {
+    pub async fn arrive<'p>(&mut self, proxy: &'p Proxy) -> Result<Ends<'p>, Hangup> {
         let handshake_by = Instant::now() + proxy.limits.handshake;
         self.login_by = proxy.cluster.security.load().sasl.is_some().then_some(handshake_by);
-        let socket =
-            timeout_at(handshake_by, self.shake_hands(proxy, stream)).await.map_err(|_| Hangup::SlowHandshake)??;
+        let socket = timeout_at(handshake_by, self.shake_hands(proxy)).await.map_err(|_| Hangup::SlowHandshake)??;
         let tls = self.broker_tls(proxy)?;
         if let Some(node) = self.node {
             proxy.await_broker(node).await?;
@@ -59,8 +59,8 @@ impl Client {
         Ok(Ends { from_client, to_client: socket.writer, broker })
     }
 
-    async fn shake_hands(&mut self, proxy: &Proxy, stream: TcpStream) -> Result<Socket, Hangup> {
-        socket::tune(&stream)?;
+    async fn shake_hands(&mut self, proxy: &Proxy) -> Result<Socket, Hangup> {
+        let stream = self.socket.clone();
         let listen = &proxy.listeners.settings;
         let stream = if listen.proxy_protocol {
             let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };

@@ -6,8 +6,6 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -15,16 +13,13 @@ use super::Proxy;
 use super::connection::Connection;
 use super::hangup::Hangup;
 use super::memory::Reservation;
-use super::pending::Treatment;
 use super::pipe::Sender;
 use super::topic_names;
-use crate::gate::{Attempt, Effort, Knowledge, Lookup, Need, Plan, Stake};
+use crate::gate::{Attempt, Effort, Knowledge, Lookup, Need, Plan, Stake, Topics};
 use crate::registry::{Asker, View};
 use crate::schema::framing::SchemaId;
 use crate::wire::codec::Inflater;
-use crate::wire::frame::RequestStart;
 use crate::wire::produce::ProduceRequest;
-use crate::wire::produce_reply;
 
 /// Up to these sizes, a check takes a few milliseconds at most and runs among the other connections.
 const INLINE_FRAME_BYTES_MAX: usize = 4 << 20;
@@ -48,7 +43,6 @@ thread_local! {
 pub struct Checker<'c, 'p> {
     connection: &'c Connection<'p>,
     asker: Asker,
-    pub client_named_itself: bool,
     checked_this_turn: Duration,
 }
 
@@ -58,7 +52,6 @@ struct Progress {
     /// `None` while it is checked inline.
     room_bytes: Option<usize>,
     asked_broker: bool,
-    may_write_all: Option<bool>,
     asked_registry: bool,
     waits_from: Option<Stake>,
     in_registry: Duration,
@@ -66,7 +59,7 @@ struct Progress {
 
 impl<'c, 'p> Checker<'c, 'p> {
     pub fn new(connection: &'c Connection<'p>) -> Self {
-        Self { connection, asker: Asker::default(), client_named_itself: false, checked_this_turn: Duration::ZERO }
+        Self { connection, asker: Asker::default(), checked_this_turn: Duration::ZERO }
     }
 
     /// Takes the memory for the plan of a request with very many partitions.
@@ -83,13 +76,13 @@ impl<'c, 'p> Checker<'c, 'p> {
         Box::pin(tokio::time::timeout(RESERVE_TIME_MAX, reserving)).await.map(Some).map_err(|_| Hangup::Stalled)
     }
 
-    /// Returns the plan, and when it was made.
+    /// Returns the plan, when the request was taken up, and when the plan was made.
     pub async fn decide(
         &mut self,
         request: &ProduceRequest<'_>,
         frame_bytes: usize,
         sender: &mut Sender<'_, '_>,
-    ) -> Result<(Plan, Instant), Hangup> {
+    ) -> Result<(Plan, Instant, Instant), Hangup> {
         if self.checked_this_turn > TURN {
             self.checked_this_turn = Duration::ZERO;
             sender.flush().await?;
@@ -101,7 +94,6 @@ impl<'c, 'p> Checker<'c, 'p> {
             arrived,
             room_bytes: None,
             asked_broker: false,
-            may_write_all: None,
             asked_registry: false,
             waits_from,
             in_registry: Duration::ZERO,
@@ -119,7 +111,7 @@ impl<'c, 'p> Checker<'c, 'p> {
         if progress.asked_registry {
             metrics.registry_seconds.observe(progress.in_registry.as_secs_f64());
         }
-        Ok((plan, decided_at))
+        Ok((plan, arrived, decided_at))
     }
 
     async fn decide_slowly(
@@ -140,7 +132,6 @@ impl<'c, 'p> Checker<'c, 'p> {
                     // That was a wait for the broker, so the registry's time starts now.
                     progress.arrived = Instant::now();
                 }
-                Need::Permission => progress.may_write_all = Some(self.may_write(request, sender).await?),
                 Need::Schemas(wanted) => {
                     let started = Instant::now();
                     let waits_from = self.asker.ask(cache, &wanted, progress.view(started)).await;
@@ -200,15 +191,14 @@ impl<'c, 'p> Checker<'c, 'p> {
         now: Instant,
     ) -> Result<Plan, Need> {
         let Connection { proxy, streams, .. } = self.connection;
-        let &Progress { asked_broker, may_write_all, asked_registry, waits_from, .. } = progress;
+        let &Progress { asked_broker, asked_registry, waits_from, .. } = progress;
         let attempt = Attempt {
             rules: &proxy.live.load().rules,
             knowledge: &Known { proxy, view: progress.view(now) },
             streams: &streams.lock(),
-            client_named_itself: self.client_named_itself,
+            topics: &***proxy,
             principal: self.connection.peer().principal,
             asked_broker,
-            may_write_all,
             asked_registry,
             waits_from,
         };
@@ -217,27 +207,9 @@ impl<'c, 'p> Checker<'c, 'p> {
 
     async fn learn_names(&self, ids: &[Uuid], sender: &mut Sender<'_, '_>) -> Result<(), Hangup> {
         let query = topic_names::query(ids).map_err(Hangup::MalformedReply)?;
-        let reply = self.ask_broker(&mut [IoSlice::new(&query)], sender).await?;
+        let kept = self.connection.ask_broker(&mut [IoSlice::new(&query)], sender).await?;
+        let reply = sender.unless_in_the_way(kept).await?.map_err(|_| Hangup::Closed)?;
         self.connection.proxy.topic_names.learn(&reply).map_err(Hangup::MalformedReply)
-    }
-
-    /// Sends the request with no records at all, which only the broker's own errors can fail.
-    async fn may_write(&self, request: &ProduceRequest<'_>, sender: &mut Sender<'_, '_>) -> Result<bool, Hangup> {
-        let stand_in = self.connection.proxy.cluster.upstream.stand_in(None);
-        let probe = request.with_records(std::iter::repeat(Some(stand_in.into())));
-        let reply = self.ask_broker(&mut probe.slices(), sender).await?;
-        let topics = produce_reply::decode(&reply, request.version).map_err(Hangup::MalformedReply)?.body.responses;
-        let mut codes = topics.iter().flat_map(|topic| &topic.partition_responses).map(|answer| answer.error_code);
-        Ok(codes.all(|code| code != ResponseError::TopicAuthorizationFailed.code()))
-    }
-
-    /// Asks on the client's own connection, and so with the client's own rights. That is safe while
-    /// one of its ordinary requests is held: it is logged in, and no login is under way.
-    async fn ask_broker(&self, request: &mut [IoSlice<'_>], sender: &mut Sender<'_, '_>) -> Result<Vec<u8>, Hangup> {
-        let (start, (keep, kept)) = (RequestStart::read(&request[0])?, oneshot::channel());
-        self.connection.pending.expect(start.correlation_id, start.version, Treatment::Keep(keep));
-        sender.send(request).await?;
-        sender.unless_in_the_way(kept).await?.map_err(|_| Hangup::Closed)
     }
 }
 
@@ -252,11 +224,21 @@ struct Known<'a> {
     view: View,
 }
 
-impl Knowledge for Known<'_> {
-    fn topic_name(&self, id: Uuid) -> Option<Arc<str>> {
-        self.proxy.topic_names.get(id)
+impl Topics for Proxy {
+    fn name(&self, id: Uuid) -> Option<Arc<str>> {
+        self.topic_names.get(id)
     }
 
+    fn has_cuts(&self, topic: &str) -> bool {
+        self.quarantine.ledger.snapshots().has_topic(topic)
+    }
+
+    fn can_cut(&self) -> bool {
+        self.cluster.describes_producers()
+    }
+}
+
+impl Knowledge for Known<'_> {
     fn schema(&self, id: SchemaId, subject: &str) -> Lookup {
         self.proxy.cache.lookup(id, subject, self.view)
     }

@@ -2,6 +2,7 @@
 //! the other.
 
 use std::future::poll_fn;
+use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -10,20 +11,24 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
 use super::arrival::{Client, Ends};
+use super::departure::Watched;
 use super::hangup::Hangup;
 use super::inbox::Inbox;
 use super::memory::Use;
-use super::pending::{Pending, Queue};
-use super::pipe::{Outlet, Pipe};
+use super::pending::{Pending, Queue, Treatment};
+use super::pipe::{Outlet, Pipe, Sender};
 use super::replies::Replies;
 use super::requests::Requests;
-use crate::gate::Streams;
+use crate::gate::{Software, Streams};
+use crate::kafka::socket;
 use crate::telemetry::Peer;
+use crate::wire::frame::RequestStart;
 use crate::wire::sasl::Login;
 
 /// How long the replies that are still owed may take, once no more requests come.
@@ -39,6 +44,7 @@ pub struct Connection<'p> {
     pub client: &'p Client,
     pub pending: Queue,
     pub streams: Mutex<Streams>,
+    pub software: Mutex<Software>,
     pub login: Mutex<Login>,
     pub login_name: OnceLock<String>,
     /// Set by every request and reply.
@@ -56,14 +62,17 @@ pub async fn serve(proxy: Arc<Proxy>, stream: TcpStream, peer: SocketAddr, node:
     scopeguard::defer!(open.dec());
     // A token of its own, so that polling it takes no lock that all connections share.
     let stopping = proxy.stopping.child_token();
-    let mut client = Client { peer, node, subject: None, login_by: None };
+    // If this fails, so does the first read.
+    _ = socket::tune(&stream);
+    let mut client = Client { socket: Watched::new(stream), peer, node, subject: None, login_by: None };
     // Boxed, so that the connection does not carry the state of its handshakes for life.
-    let Some(arrived) = Box::pin(stopping.run_until_cancelled(client.arrive(&proxy, stream))).await else { return };
+    let Some(arrived) = Box::pin(stopping.run_until_cancelled(client.arrive(&proxy))).await else { return };
     let connection = Connection {
         proxy: &proxy,
         client: &client,
         pending: Queue::default(),
         streams: Mutex::default(),
+        software: Mutex::default(),
         login: Mutex::default(),
         login_name: OnceLock::new(),
         has_stirred: AtomicBool::new(false),
@@ -89,6 +98,19 @@ impl<'p> Connection<'p> {
     pub fn is_admitted(&self) -> bool {
         let login = self.login.lock();
         !login.is_under_way() && (self.client.login_by.is_none() || login.is_complete())
+    }
+
+    /// Asks the broker on this connection, and so with the client's own rights. That is safe while
+    /// one of its ordinary requests is held: it is logged in, and no login is under way.
+    pub async fn ask_broker(
+        &self,
+        request: &mut [IoSlice<'_>],
+        sender: &mut Sender<'_, '_>,
+    ) -> Result<oneshot::Receiver<Vec<u8>>, Hangup> {
+        let (start, (keep, kept)) = (RequestStart::read(&request[0])?, oneshot::channel());
+        self.pending.expect(start.correlation_id, start.version, Treatment::Keep(keep));
+        sender.send(request).await?;
+        Ok(kept)
     }
 
     pub fn report(&self, hangup: &Hangup) {

@@ -45,8 +45,12 @@ pub enum Hangup {
     FrameTooLarge { bytes: usize, limit: usize, setting: &'static str },
     #[error("a frame stalled halfway")]
     Stalled,
-    #[error("records sent with acks=0 got no verdict, and closing is the only way to say so")]
+    #[error(
+        "records sent with acks=0 can be neither judged nor stored just now, and closing is the only way to say so"
+    )]
     Undecided,
+    #[error("a request was given up, because its client has probably sent it again")]
+    Stale,
     #[error("too many producers on one connection wait to retry")]
     TooManyStreams,
     #[error("{0:#}")]

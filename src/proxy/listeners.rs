@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Notify;
@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::hangup::Hangup;
 use super::{ListenSettings, Proxy, connection};
-use crate::kafka::is_misconfigured;
+use crate::kafka::{is_misconfigured, retry};
 use crate::telemetry::Peer;
 use crate::wire::addresses::{Address, AddressBook};
 
@@ -53,16 +53,15 @@ impl Proxy {
         Address { host: self.listeners.settings.advertise.clone(), port: self.listeners.settings.address.port() }
     }
 
-    /// Waits for the cluster, and starts serving every broker of it.
-    pub async fn start(self: &Arc<Self>) -> anyhow::Result<()> {
-        let backoff =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(Duration::from_secs(5));
+    /// Waits for the cluster.
+    pub async fn find_brokers(&self) -> anyhow::Result<Vec<i32>> {
+        let backoff = retry::backoff(Duration::from_secs(5)).with_min_delay(Duration::from_millis(250));
         let report = |error: &anyhow::Error, _| tracing::warn!(error = format!("{error:#}"), "no broker answers yet");
-        let nodes = (|| self.cluster.discover())
-            .retry(backoff.without_max_times())
-            .when(|error| !is_misconfigured(error))
-            .notify(report)
-            .await?;
+        (|| self.cluster.discover()).retry(backoff).when(|error| !is_misconfigured(error)).notify(report).await
+    }
+
+    /// Starts serving clients.
+    pub fn start(self: &Arc<Self>, nodes: Vec<i32>) -> anyhow::Result<()> {
         for node in nodes.into_iter().chain(self.listeners.settings.brokers.keys().copied()) {
             self.serve_broker(node).map_err(|problem| anyhow!(problem))?;
         }

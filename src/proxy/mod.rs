@@ -3,11 +3,14 @@
 mod arrival;
 mod check;
 mod connection;
+mod departure;
+mod divert;
 mod hangup;
 mod inbox;
 mod listeners;
 mod memory;
 mod pending;
+mod permission;
 mod pipe;
 mod replies;
 mod requests;
@@ -26,6 +29,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::gate::rules::Rules;
 use crate::kafka::Cluster;
+use crate::quarantine::Quarantine;
 use crate::registry::Cache;
 use crate::telemetry::Telemetry;
 
@@ -62,6 +66,7 @@ pub struct Proxy {
     limits: ConnectionLimits,
     cluster: Arc<Cluster>,
     cache: Arc<Cache>,
+    quarantine: Arc<Quarantine>,
     telemetry: Arc<Telemetry>,
     listeners: listeners::Listeners,
     memory: memory::Memory,
@@ -77,6 +82,7 @@ impl Proxy {
         live: Live,
         cluster: Arc<Cluster>,
         cache: Arc<Cache>,
+        quarantine: Arc<Quarantine>,
         telemetry: Arc<Telemetry>,
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
@@ -84,6 +90,7 @@ impl Proxy {
             limits: ConnectionLimits { count: afford_connections(settings.connections.count)?, ..settings.connections },
             cluster,
             cache,
+            quarantine,
             telemetry,
             listeners: listeners::Listeners::bind(settings.listen)?,
             memory: memory::Memory::new(settings.memory),

@@ -24,6 +24,8 @@ pub enum Pending {
     },
     /// A reply that the proxy made.
     Made(Vec<u8>),
+    /// Dropped once every earlier request has had its reply.
+    Mark(oneshot::Sender<()>),
     /// The client is sent nothing more.
     Farewell,
     /// No more requests come.

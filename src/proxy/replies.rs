@@ -52,6 +52,7 @@ impl<'c, 'p> Replies<'c, 'p> {
             self.connection.has_stirred.store(true, Relaxed);
             match pending.pop().ok_or_else(|| unreadable(anyhow!("nothing was asked")))? {
                 Pending::End => return Err(Hangup::Closed),
+                Pending::Mark(reached) => drop(reached),
                 Pending::Farewell => self.pipe.close().await?,
                 Pending::Made(frame) => self.pipe.replace(0, &frame).await?,
                 Pending::FromBroker { correlation_id, version, treatment } => {
@@ -100,9 +101,10 @@ impl<'c, 'p> Replies<'c, 'p> {
 
     /// The records are counted before the producer hears of them.
     async fn settle(&mut self, len: usize, version: i16, mut forwarded: Forwarded) -> Result<(), Hangup> {
-        let Connection { proxy, streams, .. } = self.connection;
+        let Connection { proxy, streams, software, .. } = self.connection;
         let mut reply = produce_reply::decode(self.hold(len).await?, version).map_err(unreadable)?;
-        let is_changed = forwarded.plan.settle(&mut reply.body, version) || !reply.body.node_endpoints.is_empty();
+        let is_changed =
+            forwarded.plan.settle(&mut reply.body, version, *software.lock()) || !reply.body.node_endpoints.is_empty();
         reply.body.readdress(*proxy);
         streams.lock().note_reply(&forwarded.plan.decisions);
 

@@ -5,16 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
-use super::Proxy;
 use super::check::Checker;
 use super::connection::Connection;
+use super::divert::Diverter;
 use super::hangup::Hangup;
 use super::memory::Use;
 use super::pending::{Forwarded, Pending, Treatment};
 use super::pipe::Pipe;
+use super::{Proxy, permission};
+use crate::gate::Software;
 use crate::wire::addresses;
-use crate::wire::api::Unsupported;
+use crate::wire::api::{self, Unsupported};
 use crate::wire::frame::{self, REQUEST_START_BYTES, RequestStart, SIZE_BYTES};
 use crate::wire::produce::ProduceRequest;
 use crate::wire::sasl::{self, Handshake};
@@ -23,6 +26,7 @@ pub struct Requests<'c, 'p> {
     connection: &'c Connection<'p>,
     pipe: Pipe<'p>,
     checker: Checker<'c, 'p>,
+    diverter: Diverter<'c, 'p>,
     /// Whether any request was forwarded that gets no reply.
     has_sent_unanswered: bool,
 }
@@ -58,7 +62,13 @@ fn read_size(bytes: &[u8], proxy: &Proxy, is_admitted: bool) -> Result<usize, Ha
 
 impl<'c, 'p> Requests<'c, 'p> {
     pub fn new(connection: &'c Connection<'p>, pipe: Pipe<'p>) -> Self {
-        Self { connection, pipe, checker: Checker::new(connection), has_sent_unanswered: false }
+        Self {
+            connection,
+            pipe,
+            checker: Checker::new(connection),
+            diverter: Diverter::new(connection),
+            has_sent_unanswered: false,
+        }
     }
 
     pub async fn run(&mut self) -> Hangup {
@@ -114,7 +124,10 @@ impl<'c, 'p> Requests<'c, 'p> {
         let (start, key) = read_start(self.pipe.ahead(), proxy, is_admitted)?;
         self.pipe.fill(start.frame_bytes).await?;
 
-        self.checker.client_named_itself |= start.key == ApiKey::ApiVersions as i16 && start.version >= 3;
+        if start.key == ApiKey::ApiVersions as i16 && start.version >= 3 {
+            let name = api::software_name(&self.pipe.ahead()[..start.frame_bytes], start.version);
+            *self.connection.software.lock() = Software::named(name.unwrap_or_default());
+        }
         match key {
             Some(ApiKey::Produce) => self.produce(start).await,
             _ if is_closing.load(Relaxed) => self.pipe.skip(start.frame_bytes).await,
@@ -133,16 +146,28 @@ impl<'c, 'p> Requests<'c, 'p> {
     }
 
     async fn produce(&mut self, start: RequestStart) -> Result<(), Hangup> {
-        let Connection { proxy, pending, streams, is_closing, .. } = self.connection;
+        let Connection { proxy, pending, streams, software, is_closing, .. } = self.connection;
         let (frame, mut sender) = self.pipe.frame(start.frame_bytes);
         let request = ProduceRequest::parse(frame, start.version)?;
         let (client_awaits_reply, upstream) = (request.expects_reply(), proxy.cluster.upstream);
         let memory = self.checker.reserve(&request, &mut sender).await?;
-        let (mut plan, at) = self.checker.decide(&request, frame.len(), &mut sender).await?;
+        let (mut plan, arrived, mut at) = self.checker.decide(&request, frame.len(), &mut sender).await?;
+        let mut _rebuilding_memory = None;
+        if !plan.diversions.is_empty() {
+            _rebuilding_memory = Box::pin(self.diverter.divert(&mut plan, &request, arrived, &mut sender)).await?;
+            at = Instant::now();
+        }
+        let software = *software.lock();
+        if plan.refusal_spreads(&request, proxy.live.load().rules.refusal_scope, software)
+            // Otherwise the answer for one topic would tell about a record for another that is not the client's.
+            && Box::pin(permission::covers_all(self.connection, &request, &mut sender)).await?
+        {
+            plan.spread_refusal(&streams.lock());
+        }
         if client_awaits_reply && is_closing.load(Relaxed) {
             return self.pipe.skip(start.frame_bytes).await;
         }
-        if !streams.lock().note_request(&plan.decisions) {
+        if !streams.lock().note_request(&mut plan.decisions) {
             return Err(Hangup::TooManyStreams);
         }
 

@@ -22,6 +22,7 @@ const LINES_IN_BURST: u32 = 100;
 pub struct ClientLog {
     violations: Mutex<Sieve>,
     hangups: Mutex<Sieve>,
+    quarantine_failures: Mutex<Sieve>,
 }
 
 impl ClientLog {
@@ -47,6 +48,11 @@ impl ClientLog {
                 "bad record"
             );
         }
+    }
+
+    pub fn quarantine_failure(&self, topic: &str, step: &str, error: &str, now: Instant) {
+        let Some(suppressed) = self.quarantine_failures.lock().admit((topic, step, error), now) else { return };
+        tracing::error!(topic, step, error, suppressed, "cannot quarantine");
     }
 
     pub fn hangup(&self, peer: Peer, cause: &str, detail: &dyn Display, now: Instant) {

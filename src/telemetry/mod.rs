@@ -57,7 +57,13 @@ impl Telemetry {
         self.log.hangup(peer, cause, detail, Instant::now());
     }
 
-    /// The same for a cause that is too ordinary for the log.
+    /// Takes note of a batch that could not be set aside. `step` is one of a few fixed words.
+    pub fn note_quarantine_failure(&self, topic: &str, step: &'static str, error: &anyhow::Error) {
+        self.metrics.quarantine_failures.with_label_values(&[step]).inc();
+        self.log.quarantine_failure(topic, step, &format!("{error:#}"), Instant::now());
+    }
+
+    /// [`Telemetry::note_hangup`] for a cause that is too ordinary for the log.
     pub fn count_hangup(&self, cause: &'static str) {
         self.metrics.hangups.with_label_values(&[cause]).inc();
     }

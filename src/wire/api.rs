@@ -5,7 +5,7 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 use super::batch;
-use super::frame::{REPLY_START_BYTES, Reply};
+use super::frame::{self, REPLY_START_BYTES, Reply};
 
 /// What stands behind the proxy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -84,6 +84,11 @@ impl Upstream {
             .with_api_keys(vec![own_range]);
         Reply::new(correlation_id, 0, body).encode()
     }
+}
+
+/// The name that a client library gives itself in ApiVersions v3 and later.
+pub fn software_name(frame: &[u8], version: i16) -> Option<&[u8]> {
+    frame::open_request(frame, ApiKey::ApiVersions, version).ok().filter(|_| version >= 3)?.1.string().ok()?
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

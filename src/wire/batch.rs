@@ -8,11 +8,12 @@ use super::record::{self, Record, RecordSet, Records};
 
 /// The base offset and the length come before what the length counts.
 const LOG_OVERHEAD: usize = 12;
-const HEADER_BYTES: usize = 61;
+pub const HEADER_BYTES: usize = 61;
 const CRC_AT: usize = 17;
 /// The CRC covers everything from here on.
 const ATTRIBUTES_AT: usize = 21;
 const CODEC_BITS: i16 = 0b111;
+const APPEND_TIME_BIT: i16 = 1 << 3;
 const TRANSACTIONAL_BIT: u8 = 1 << 4;
 const CONTROL_BIT: i16 = 1 << 5;
 const MAGIC_AT: usize = 16;
@@ -110,13 +111,39 @@ impl<'a> Batch<'a> {
         self.header.attributes & CONTROL_BIT != 0
     }
 
+    pub fn is_transactional(&self) -> bool {
+        self.header.attributes & i16::from(TRANSACTIONAL_BIT) != 0
+    }
+
+    pub fn timestamp_of(&self, record: &Record) -> i64 {
+        let Header { attributes, base_timestamp, max_timestamp, .. } = self.header;
+        if attributes & APPEND_TIME_BIT != 0 {
+            max_timestamp
+        } else {
+            base_timestamp.wrapping_add(record.timestamp_delta)
+        }
+    }
+
+    /// The same batch at another place in its stream.
+    pub fn at(self, sequence: Sequence) -> Self {
+        Self { header: Header { sequence, ..self.header }, ..self }
+    }
+
+    /// The bytes that go before the payload. Its old CRC must have been checked, or the new one would
+    /// bless damaged bytes.
+    pub fn header_bytes(&self) -> Vec<u8> {
+        let mut header = vec![0; HEADER_BYTES];
+        write_header(&mut header, self.header, self.payload);
+        header
+    }
+
     /// `plain` is the payload after decompression.
     pub fn records<'b>(&self, plain: &'b [u8]) -> Records<'b> {
         Records::new(plain, self.header.count)
     }
 }
 
-impl RecordSet for Batch<'_> {
+impl<'a> RecordSet for Batch<'a> {
     fn claimed_count(&self) -> i32 {
         self.header.count
     }
@@ -142,7 +169,7 @@ impl RecordSet for Batch<'_> {
         inflater.inflate(self.codec, self.payload)
     }
 
-    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed> {
+    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed> + use<'a, 'b> {
         let (mut records, mut next_delta) = (self.records(plain), 0);
         #[inline(always)]
         move || {
@@ -170,42 +197,53 @@ impl RecordSet for Batch<'_> {
 /// Writes a batch of new records.
 pub struct BatchBuilder {
     timestamp_ms: i64,
+    latest_ms: i64,
     plain: Vec<u8>,
     count: i32,
 }
 
 impl BatchBuilder {
+    /// Records get this timestamp unless they bring their own.
     pub fn new(timestamp_ms: i64) -> Self {
-        Self { timestamp_ms, plain: Vec::new(), count: 0 }
+        Self { timestamp_ms, latest_ms: i64::MIN, plain: Vec::new(), count: 0 }
     }
 
     pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[record::Header]) -> &mut Self {
-        record::write(&mut self.plain, self.count, key, value, headers);
-        self.count += 1;
+        self.push_content(self.timestamp_ms, &record::content(key, value, headers))
+    }
+
+    pub fn push_content(&mut self, timestamp_ms: i64, content: &[u8]) -> &mut Self {
+        self.plain.extend(record::preamble(timestamp_ms.wrapping_sub(self.timestamp_ms), self.count, content));
+        self.plain.extend_from_slice(content);
+        (self.count, self.latest_ms) = (self.count + 1, self.latest_ms.max(timestamp_ms));
         self
     }
 
-    pub fn build(&mut self, codec: Codec, sequence: Sequence) -> Vec<u8> {
-        let count = std::mem::take(&mut self.count);
+    pub fn build(&self, codec: Codec, sequence: Sequence) -> Vec<u8> {
         let header = Header {
             base_offset: 0,
             attributes: codec as i16,
-            last_offset_delta: count - 1,
+            last_offset_delta: self.count - 1,
             base_timestamp: self.timestamp_ms,
-            max_timestamp: self.timestamp_ms,
+            max_timestamp: self.latest_ms,
             sequence,
-            count,
+            count: self.count,
         };
-        seal(codec.compress_from(vec![0; HEADER_BYTES], |write| write(&std::mem::take(&mut self.plain))), header)
+        seal(codec.compress_from(vec![0; HEADER_BYTES], |write| write(&self.plain)), header)
     }
 }
 
 /// Fills in the header of a batch whose payload is in place.
 fn seal(mut batch: Vec<u8>, header: Header) -> Vec<u8> {
-    let length = batch.len() - LOG_OVERHEAD;
-    let mut out = &mut batch[..];
+    let (head, payload) = batch.split_at_mut(HEADER_BYTES);
+    write_header(head, header, payload);
+    batch
+}
+
+fn write_header(head: &mut [u8], header: Header, payload: &[u8]) {
+    let mut out = &mut *head;
     out.put_i64(header.base_offset);
-    out.put_i32(length as i32);
+    out.put_i32((HEADER_BYTES - LOG_OVERHEAD + payload.len()) as i32);
     out.put_i32(-1); // The leader epoch is the broker's to set.
     out.put_u8(2);
     out.put_u32(0);
@@ -217,7 +255,8 @@ fn seal(mut batch: Vec<u8>, header: Header) -> Vec<u8> {
     out.put_i16(header.sequence.epoch);
     out.put_i32(header.sequence.base);
     out.put_i32(header.count);
-    let crc = crc_fast::crc32_iscsi(&batch[ATTRIBUTES_AT..]);
-    (&mut batch[CRC_AT..]).put_u32(crc);
-    batch
+    let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
+    crc.update(&head[ATTRIBUTES_AT..]);
+    crc.update(payload);
+    (&mut head[CRC_AT..]).put_u32(crc.finalize() as u32);
 }

@@ -37,7 +37,7 @@ impl<'a> MessageSet<'a> {
     }
 }
 
-impl RecordSet for MessageSet<'_> {
+impl<'a> RecordSet for MessageSet<'a> {
     fn claimed_count(&self) -> i32 {
         1
     }
@@ -62,7 +62,7 @@ impl RecordSet for MessageSet<'_> {
         Ok(plain)
     }
 
-    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed> {
+    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed> + use<'a, 'b> {
         let (mut cursor, magic) = (Cursor::new(plain), self.first.magic);
         move || {
             if cursor.rest().is_empty() {
@@ -101,7 +101,7 @@ fn read_message<'a>(set: &mut Cursor<'a>) -> cursor::Result<Message<'a>> {
     let (key, value) = (field()?, field()?);
     require(message.rest().is_empty(), "a message's size disagrees with its fields")?;
     let content = &start[..start.len() - set.rest().len()];
-    let record = Record { timestamp_delta: 0, offset_delta: 0, key, value, header_bytes: &[], content };
+    let record = Record { timestamp_delta: timestamp, offset_delta: 0, key, value, header_bytes: &[], content };
     Ok(Message { magic, codec, timestamp, record })
 }
 

@@ -26,7 +26,7 @@ pub const FIRST_VERSION_WITH_BATCHES: i16 = 3;
 const FIRST_FLEXIBLE_VERSION: i16 = 9;
 pub const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TopicRef<'a> {
     Name(&'a str),
     Id(Uuid),
@@ -98,16 +98,16 @@ impl<'a> ProduceRequest<'a> {
 
     /// The request with the records of some entries replaced. It always asks for a reply, because
     /// with acks=0 the broker's error for an emptied partition would close the connection.
-    pub fn with_records(&self, replacements: impl IntoIterator<Item = Option<Cow<'a, [u8]>>>) -> Spliced<'a> {
+    pub fn with_records(&self, replacements: impl IntoIterator<Item = Option<Replacement<'a>>>) -> Spliced<'a> {
         let acks = if self.expects_reply() { self.acks } else { 1 };
-        let mut pieces = vec![[&self.frame[..self.acks_at], &acks.to_be_bytes()].concat().into()];
+        let mut pieces: Vec<Cow<[u8]>> = vec![[&self.frame[..self.acks_at], &acks.to_be_bytes()].concat().into()];
         let mut copied = self.acks_at + size_of_val(&acks);
-        for (entry, records) in
+        for (entry, Replacement(new, old)) in
             self.entries.iter().zip(replacements).filter_map(|(entry, records)| Some((entry, records?)))
         {
             let mut length = Vec::new();
-            cursor::put_length(&mut length, records.len(), self.version >= FIRST_FLEXIBLE_VERSION);
-            pieces.extend([self.frame[copied..entry.span.start].into(), length.into(), records]);
+            cursor::put_length(&mut length, new.len() + old.len(), self.version >= FIRST_FLEXIBLE_VERSION);
+            pieces.extend([self.frame[copied..entry.span.start].into(), length.into(), new.into(), old.into()]);
             copied = entry.span.end;
         }
         pieces.push(self.frame[copied..].into());
@@ -125,6 +125,10 @@ fn has_repeats(entries: &[Entry]) -> bool {
     partitions.sort_unstable();
     partitions.windows(2).any(|pair| pair[0] == pair[1])
 }
+
+/// New records for an entry: these new bytes, and then these that exist.
+#[derive(Clone, Default)]
+pub struct Replacement<'a>(pub Vec<u8>, pub &'a [u8]);
 
 /// A frame made of new and borrowed pieces.
 pub struct Spliced<'a>(Vec<Cow<'a, [u8]>>);
@@ -174,8 +178,8 @@ pub(crate) mod tests {
             let frame = encoded(version, acks, &[("a", 0, Some(long)), ("a", 1, None), ("bb", 0, Some(b"x"))]);
             let changed = ProduceRequest::parse(&frame, version).unwrap().with_records([
                 None,
-                Some(Cow::default()),
-                Some(long.into()),
+                Some(Replacement::default()),
+                Some(Replacement(vec![1], &long[1..])),
             ]);
             assert_eq!(
                 changed.0.concat(),

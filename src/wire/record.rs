@@ -17,7 +17,7 @@ pub trait RecordSet {
     fn inflate<'b>(&'b self, inflater: &'b mut Inflater) -> Result<&'b [u8], InflateError>;
 
     /// Gives each record of those bytes in turn, and then `None`.
-    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed>;
+    fn reader<'b>(&self, plain: &'b [u8]) -> impl FnMut() -> Result<Option<Record<'b>>, Malformed> + use<'b, Self>;
 
     /// The same set with only some of its records. Timestamps and codec stay.
     fn with_only<'b>(&self, kept: impl Iterator<Item = Record<'b>>) -> Vec<u8>;
@@ -41,6 +41,7 @@ impl<'a> Field<'a> {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Record<'a> {
+    /// In a message set, the timestamp itself.
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub key: Option<Field<'a>>,
@@ -51,6 +52,15 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// A record by itself, from its [`content`].
+    pub fn of(content: &'a [u8]) -> Result<Self, Malformed> {
+        read_content(&mut Cursor::new(content))
+    }
+
+    pub fn content(&self) -> &'a [u8] {
+        self.content
+    }
+
     #[inline]
     pub fn has_headers(&self) -> bool {
         !self.header_bytes.is_empty()
@@ -89,20 +99,35 @@ impl<'a> Records<'a> {
         let _attributes = cursor.u8()?;
         let timestamp_delta = cursor.varlong()?;
         let offset_delta = cursor.varint()?;
-        let content = cursor.rest();
-        let key = read_field(cursor)?;
-        let value = read_field(cursor)?;
-        let headers = cursor.varint()?;
-        require(headers >= 0, "a header count is negative")?;
-        let header_bytes = cursor.rest();
-        for _ in 0..headers {
-            read_header(cursor)?;
-        }
-        let read_since = |from: &'a [u8]| &from[..from.len() - cursor.rest().len()];
-        require(usize::try_from(length) == Ok(read_since(start).len()), "a record's length disagrees with its fields")?;
-        let (header_bytes, content) = (read_since(header_bytes), read_since(content));
-        Ok(Some(Record { timestamp_delta, offset_delta, key, value, header_bytes, content }))
+        let record = Record { timestamp_delta, offset_delta, ..read_content(cursor)? };
+        require(
+            usize::try_from(length) == Ok(start.len() - cursor.rest().len()),
+            "a record's length disagrees with its fields",
+        )?;
+        Ok(Some(record))
     }
+}
+
+#[inline(always)]
+fn read_content<'a>(cursor: &mut Cursor<'a>) -> cursor::Result<Record<'a>> {
+    let content = cursor.rest();
+    let key = read_field(cursor)?;
+    let value = read_field(cursor)?;
+    let headers = cursor.varint()?;
+    require(headers >= 0, "a header count is negative")?;
+    let header_bytes = cursor.rest();
+    for _ in 0..headers {
+        read_header(cursor)?;
+    }
+    let read_since = |from: &'a [u8]| &from[..from.len() - cursor.rest().len()];
+    Ok(Record {
+        timestamp_delta: 0,
+        offset_delta: 0,
+        key,
+        value,
+        header_bytes: read_since(header_bytes),
+        content: read_since(content),
+    })
 }
 
 #[inline(always)]
@@ -119,13 +144,8 @@ fn read_header<'a>(cursor: &mut Cursor<'a>) -> cursor::Result<Header<'a>> {
     Ok((key.bytes(), read_field(cursor)?.map(Field::bytes)))
 }
 
-pub(super) fn write(
-    out: &mut Vec<u8>,
-    offset_delta: i32,
-    key: Option<&[u8]>,
-    value: Option<&[u8]>,
-    headers: &[Header],
-) {
+/// A record's key, value and headers as a batch holds them.
+pub fn content(key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) -> Vec<u8> {
     fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
         put_signed(out, field.map_or(-1, |bytes| bytes.len() as i64));
         out.extend_from_slice(field.unwrap_or_default());
@@ -138,8 +158,7 @@ pub(super) fn write(
         put_field(&mut content, Some(key));
         put_field(&mut content, value);
     }
-    out.extend(preamble(0, offset_delta, &content));
-    out.extend(content);
+    content
 }
 
 /// What comes before a record's content.

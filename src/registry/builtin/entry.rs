@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use crate::registry::Document;
 use crate::schema::framing::SchemaId;
+use crate::stored::{self, Unreadable};
 
 pub const FORMAT: u32 = 1;
 
@@ -41,26 +42,9 @@ pub struct Content {
     pub rule_set: Value,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unreadable {
-    /// Every replica skips it alike.
-    #[error("it was not written by schemagate")]
-    Foreign,
-    #[error("it has format {0}, and this release reads format {FORMAT}; upgrade schemagate")]
-    Newer(u32),
-}
-
 impl Entry {
     pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let entry = serde_json::from_slice::<Self>(bytes).ok().filter(|entry| entry.format == FORMAT);
-        entry.ok_or_else(|| match serde_json::from_slice(bytes) {
-            Ok(Versioned { format }) if format > FORMAT => Unreadable::Newer(format),
-            _ => Unreadable::Foreign,
-        })
+        stored::decode(bytes, FORMAT)
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -112,7 +96,7 @@ mod tests {
     fn a_newer_format_is_told_from_a_stray_record() {
         assert_eq!(
             Entry::decode(STORED_V1.replace(r#""format":1"#, r#""format":2"#).as_bytes()),
-            Err(Unreadable::Newer(2))
+            Err(Unreadable::Newer { found: 2, known: 1 })
         );
         assert_eq!(Entry::decode(b"hello"), Err(Unreadable::Foreign));
     }

@@ -5,19 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use backon::{ExponentialBuilder, Retryable};
-use kafka_protocol::ResponseError;
+use backon::Retryable;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::Refusal;
-use super::entry::{Entry, Unreadable};
+use super::entry::Entry;
 use super::state::State;
-use crate::kafka::{Cluster, Partition, StoredRecord, is_misconfigured};
+use crate::kafka::retry::{self, Unfit, backoff};
+use crate::kafka::{Cluster, Edge, Partition, Stored, now_ms};
 use crate::registry::Outage;
+use crate::stored::Unreadable;
 use crate::wire::api::Upstream;
+use crate::wire::batch::{BatchBuilder, Sequence};
+use crate::wire::codec::Codec;
+use crate::wire::record::Field;
 
 pub const TOPIC: &str = "_schemagate.schemas";
 /// Every record has a key of its own, so compaction removes none, and nothing else expires them.
@@ -41,14 +45,9 @@ struct Reader {
     complete_as_of: Option<Instant>,
 }
 
-/// A fault of the topic that no retry mends.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Unfit(String);
-
 impl Log {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        let partition = || Partition::new(cluster.clone(), TOPIC);
+        let partition = || Partition::new(cluster.clone(), TOPIC, 0);
         let reader = Reader { partition: partition(), next_offset: 0, complete_as_of: None };
         Self { state: RwLock::default(), reader: Mutex::new(reader), writer: Mutex::new(partition()), cluster }
     }
@@ -119,7 +118,14 @@ impl Log {
                 let encoded = entry.encode();
                 // An entry that cannot be read back would be written again without end.
                 ensure!(encoded.len() <= ENTRY_BYTES_MAX && Entry::decode(&encoded) == Ok(entry), Refusal::TooLarge);
-                writer.append(Uuid::new_v4().to_string().as_bytes(), &encoded).await?;
+                let key = Uuid::new_v4().to_string();
+                writer
+                    .append(
+                        BatchBuilder::new(now_ms())
+                            .push(Some(key.as_bytes()), Some(&encoded), &[])
+                            .build(Codec::None, Sequence::NONE),
+                    )
+                    .await?;
             }
         };
         persist(WRITE_TIME_MAX, attempt)
@@ -129,26 +135,26 @@ impl Log {
 
     async fn read_to_end(&self, reader: &mut Reader) -> anyhow::Result<()> {
         let started = Instant::now();
-        let end = reader.partition.end_offset().await?;
+        let end = reader.partition.offset(Edge::End).await?;
         ensure!(
             end >= reader.next_offset,
             Unfit("it is shorter than it was, so it was deleted or cut; restart schemagate".into())
         );
         while reader.next_offset < end {
-            let (records, next_offset) = reader.partition.read(reader.next_offset).await?;
+            let fetched = reader.partition.fetch(reader.next_offset, Duration::ZERO).await?;
+            let next_offset = fetched.visit(|stored| Ok(self.apply(stored)?))?;
             ensure!(next_offset > reader.next_offset, "the leader has nothing at offset {next_offset} yet");
-            records.into_iter().try_for_each(|record| self.apply(record))?;
             reader.next_offset = next_offset;
         }
         reader.complete_as_of = Some(started);
         Ok(())
     }
 
-    fn apply(&self, StoredRecord { offset, value }: StoredRecord) -> Result<(), Unfit> {
+    fn apply(&self, Stored { offset, record, .. }: Stored) -> Result<(), Unfit> {
         let unfit = |error: &dyn std::error::Error| Unfit(format!("the record at offset {offset}: {error}"));
-        match Entry::decode(&value) {
+        match Entry::decode(record.value.map_or(&[], Field::bytes)) {
             Ok(entry) => self.state.write().apply(entry).map_err(|gap| unfit(&gap)),
-            Err(newer @ Unreadable::Newer(_)) => Err(unfit(&newer)),
+            Err(newer @ Unreadable::Newer { .. }) => Err(unfit(&newer)),
             Err(Unreadable::Foreign) => {
                 tracing::warn!(topic = TOPIC, offset, "skipping a record that schemagate did not write");
                 Ok(())
@@ -174,18 +180,8 @@ fn outage(error: anyhow::Error) -> Outage {
     Outage(format!("{TOPIC}: {error:#}"))
 }
 
-fn backoff(delay_max: Duration) -> ExponentialBuilder {
-    ExponentialBuilder::new().with_min_delay(Duration::from_millis(25)).with_max_delay(delay_max).without_max_times()
-}
-
 fn is_passing(error: &anyhow::Error) -> bool {
-    // A cluster that is starting may not have its brokers together yet.
-    let is_passing_code =
-        |code: &ResponseError| code.is_retriable() || *code == ResponseError::InvalidReplicationFactor;
-    !error.is::<Unfit>()
-        && !is_misconfigured(error)
-        && !error.is::<Refusal>()
-        && error.downcast_ref().is_none_or(is_passing_code)
+    !error.is::<Refusal>() && retry::is_passing(error)
 }
 
 /// A topic that was made by hand, or by a broker's auto-creation, forgets its records after a week.

@@ -48,6 +48,11 @@ impl Inflater {
         self.room.len()
     }
 
+    /// The start of what was last decompressed.
+    pub fn output(&self, len: usize) -> &[u8] {
+        &self.room[..len]
+    }
+
     /// The plain bytes of a batch's payload.
     pub fn inflate<'a>(&'a mut self, codec: Codec, payload: &'a [u8]) -> Result<&'a [u8], InflateError> {
         let len = match codec {

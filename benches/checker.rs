@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use apache_avro::reader::datum::GenericDatumReader;
 use lab::{orders, vectors};
-use schemagate::schema::{Definition, Payload};
+use schemagate::schema::{Definition, Payload, Policy, Root};
 
 const PASSES: usize = 7;
 const PASS_TIME: Duration = Duration::from_millis(100);
@@ -38,7 +38,8 @@ fn compare(name: &str, definition: &Definition, payloads: &[Vec<u8>]) -> f64 {
         starts.zip(payloads).map(|(start, payload)| Payload::at_start_of(&joined[start..], payload.len())).collect();
 
     let schema = definition.compile().unwrap();
-    let ours = nanoseconds_each(&payloads, |payload| schema.check(payload).unwrap());
+    let ours =
+        nanoseconds_each(&payloads, |payload| schema.check(Root::default(), payload, Policy::default()).unwrap());
 
     let reference = apache_avro::Schema::parse_str(&definition.inlined_text().unwrap()).unwrap();
     let reader = GenericDatumReader::builder(&reference).build().unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rules::{Check, Nulls, OnOutage, PartRule, Rule};
 use super::{Cause, Knowledge, Lookup, Part, SubjectVersion, Violation};
 use crate::schema::framing::{self, SchemaId, Unframed};
-use crate::schema::{Fault, Path, Payload, Schema};
+use crate::schema::{Payload, Policy, Root, Schema};
 use crate::wire::record::{Field, Record};
 
 /// Distinct schema ids in one batch's keys, or in its values. Real batches have a few.
@@ -152,9 +152,9 @@ impl PartJudge {
             return invalid(None, Cause::TooManyIds(IDS_MAX));
         }
         match &self.ids[self.last].standing {
-            Standing::Checked(schema) => match schema.check(body) {
+            Standing::Checked(schema) => match schema.check(Root::default(), body, Policy::default()) {
                 Ok(()) => Verdict::Valid,
-                Err(flaw) => invalid(Some(id), Cause::Payload(Fault { path: Path::default(), flaw })),
+                Err(flaw) => invalid(Some(id), Cause::Payload(flaw.into())),
             },
             Standing::Admitted => Verdict::Valid,
             Standing::Refused(cause) => invalid(Some(id), cause.clone()),
@@ -182,7 +182,7 @@ impl PartJudge {
         let Lookup { registration, is_current, is_outage } =
             knowledge.schema(id, self.fixed_subject.as_deref().unwrap_or(&self.topic));
         let schema = registration.as_ref().map(|registration| &registration.schema);
-        let record_name = schema.and_then(|schema| schema.as_ref().ok()?.record_name());
+        let record_name = schema.and_then(|schema| schema.as_ref().ok()?.record_name(Root::default()));
         let subject = self.rule.subject_for(&self.topic, self.part, record_name);
         let version =
             registration.as_ref().zip(subject.as_ref()).and_then(|(known, subject)| known.version_in(subject));
@@ -209,7 +209,7 @@ impl PartJudge {
         };
         if let Standing::Checked(schema) = &seen.standing
             && let Some(Ok((_, body))) = field.map(|field| framing::split(field.bytes().into()))
-            && let Some(fault) = schema.explain(body.bytes())
+            && let Some(fault) = schema.explain(Root::default(), body.bytes(), Policy::default())
         {
             cause = Cause::Payload(fault);
         }

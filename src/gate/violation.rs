@@ -55,7 +55,7 @@ pub enum Cause {
     Unusable(SchemaError),
     #[error("null is not allowed")]
     Null,
-    #[error("{}", .0.flaw)]
+    #[error("{0}")]
     Payload(Fault),
     #[error("the batch names more than {0} schema ids")]
     TooManyIds(usize),

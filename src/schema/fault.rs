@@ -2,10 +2,28 @@
 
 use std::fmt::{self, Write};
 
+use super::{json, protobuf};
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
     pub path: Path,
     pub flaw: Flaw,
+    /// What the schema asks for, in its own words, where the flaw does not say.
+    pub expected: Option<String>,
+}
+
+impl From<Flaw> for Fault {
+    fn from(flaw: Flaw) -> Self {
+        Self { path: Path::default(), flaw, expected: None }
+    }
+}
+
+/// Without its path.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.flaw)?;
+        self.expected.iter().try_for_each(|expected| write!(f, ": {expected}"))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -34,12 +52,19 @@ pub enum Flaw {
     TooDeep(u32),
     #[error("more than {0} items that take no bytes")]
     TooManyEmptyItems(u32),
+    #[error(transparent)]
+    Protobuf(protobuf::Flaw),
+    #[error(transparent)]
+    Json(json::Flaw),
 }
 
 impl Flaw {
     /// The payload may fit its schema, but is past what the proxy will check.
     pub fn is_limit(self) -> bool {
-        matches!(self, Self::TooDeep(_) | Self::TooManyEmptyItems(_))
+        match self {
+            Self::Json(flaw) => flaw.is_limit(),
+            _ => matches!(self, Self::TooDeep(_) | Self::TooManyEmptyItems(_)),
+        }
     }
 }
 
@@ -73,12 +98,16 @@ const STEPS_MAX: usize = 24;
 
 impl Path {
     pub fn from_innermost(mut steps: Vec<Step>) -> Self {
-        if steps.len() > STEPS_MAX {
-            steps.splice(STEPS_MAX / 2..steps.len() - STEPS_MAX / 2, [Step::Omitted]);
-            steps.shrink_to_fit();
-        }
         steps.reverse();
-        Self(steps)
+        Self::from_outermost(&steps)
+    }
+
+    pub fn from_outermost(steps: &[Step]) -> Self {
+        let (head, tail) = match steps.len() {
+            ..=STEPS_MAX => return Self(steps.to_vec()),
+            len => (&steps[..STEPS_MAX / 2], &steps[len - STEPS_MAX / 2..]),
+        };
+        Self([head, &[Step::Omitted], tail].concat())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -56,7 +56,5 @@ pub fn prefixed(id: SchemaId, body: &[u8]) -> Vec<u8> {
 /// Whether any body is valid. For a top-level Avro `bytes`, Confluent's serializers write the bytes
 /// with no length.
 pub fn takes_any_body(schema: &Schema) -> bool {
-    match schema {
-        Schema::Avro(program) => program.is_bytes(),
-    }
+    matches!(schema, Schema::Avro(program) if program.is_bytes())
 }

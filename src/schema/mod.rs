@@ -3,6 +3,8 @@
 pub mod avro;
 mod fault;
 pub mod framing;
+pub mod json;
+pub mod protobuf;
 
 pub use fault::{Fault, Flaw, Path, Step};
 use serde::{Deserialize, Serialize};
@@ -44,57 +46,115 @@ pub struct SchemaError(pub String);
 #[derive(Debug)]
 pub enum Schema {
     Avro(avro::Program),
+    Protobuf(protobuf::Program),
+    Json(json::Program),
+}
+
+/// Which of a Protobuf file's messages a payload is. The default is the first, and other formats have no other.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Root(u32);
+
+/// A rule's choices where libraries disagree on what is valid.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// Protobuf fields and enum numbers that the schema does not declare.
+    pub allows_unknown_fields: bool,
+    /// Whether logical types, well-known types and `format` are held to their ranges.
+    pub has_strict_values: bool,
+}
+
+/// One value of a payload, for a person to read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Leaf {
+    pub path: Path,
+    /// On one line, with no control characters.
+    pub text: String,
+}
+
+impl Leaf {
+    /// Text in quotes. What is not UTF-8 is shown byte by byte.
+    pub fn quoted(text: &[u8]) -> String {
+        let chunks = text.utf8_chunks();
+        let chunks = chunks.map(|chunk| format!("{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii()));
+        format!("\"{}\"", chunks.collect::<String>())
+    }
 }
 
 impl Definition {
     pub fn compile(&self) -> Result<Schema, SchemaError> {
-        Ok(Schema::Avro(avro::Program::compile(&self.parse_avro()?)))
+        let (text, imports) = self.texts()?;
+        Ok(match self.format {
+            Format::Avro => Schema::Avro(avro::Program::compile(&avro::Model::parse(text, imports)?)),
+            Format::Protobuf => Schema::Protobuf(protobuf::Program::compile(text, imports)?),
+            Format::Json => Schema::Json(json::Program::compile(text, imports)?),
+        })
     }
 
     /// The text that a registry stores. It is the same however the schema was spelled, and only a
     /// schema that keeps every rule of its specification has one.
     pub fn canonical_text(&self) -> Result<String, SchemaError> {
-        let model = self.parse_avro()?;
-        model.validate()?;
-        model.print()
+        let (text, imports) = self.texts()?;
+        match self.format {
+            Format::Avro => {
+                let model = avro::Model::parse(text, imports)?;
+                model.validate()?;
+                model.print()
+            }
+            Format::Protobuf => protobuf::canonical_text(text, imports),
+            Format::Json => json::canonical_text(text, imports),
+        }
     }
 
-    /// The canonical text of the same schema without references.
+    /// The canonical text of the same Avro schema without references.
     pub fn inlined_text(&self) -> Result<String, SchemaError> {
-        self.parse_avro()?.print_inlined()
+        let (text, imports) = self.texts()?;
+        avro::Model::parse(text, imports)?.print_inlined()
     }
 
-    fn parse_avro(&self) -> Result<avro::Model, SchemaError> {
+    /// A payload's values in their order, as far as they can be read. It is slow.
+    pub fn decode(&self, root: Root, payload: &[u8]) -> Result<Vec<Leaf>, SchemaError> {
+        let (text, imports) = self.texts()?;
+        Ok(match self.format {
+            Format::Avro => avro::Model::parse(text, imports)?.decode(payload),
+            Format::Protobuf => protobuf::decode(text, imports, root, payload)?,
+            Format::Json => json::decode(payload),
+        })
+    }
+
+    fn texts(&self) -> Result<(&str, &[Import]), SchemaError> {
         if self.text.len() + self.imports.iter().map(|import| import.text.len()).sum::<usize>() > SCHEMA_BYTES_MAX {
             return Err(SchemaError(format!("the schema and its references are over {} MiB", SCHEMA_BYTES_MAX >> 20)));
         }
-        match self.format {
-            Format::Avro => avro::Model::parse(&self.text, &self.imports),
-            other => Err(SchemaError(format!("{other} schemas are not supported"))),
-        }
+        Ok((&self.text, &self.imports))
     }
 }
 
 impl Schema {
     /// Checks a payload without allocating.
     #[inline]
-    pub fn check(&self, payload: Payload) -> Result<(), Flaw> {
+    pub fn check(&self, root: Root, payload: Payload, policy: Policy) -> Result<(), Flaw> {
         match self {
             Self::Avro(program) => program.check(payload),
+            Self::Protobuf(program) => program.check(root, payload, policy),
+            Self::Json(program) => program.check(payload, policy),
         }
     }
 
     /// The same check, with the path to what fails it.
-    pub fn explain(&self, payload: &[u8]) -> Option<Fault> {
+    pub fn explain(&self, root: Root, payload: &[u8], policy: Policy) -> Option<Fault> {
         match self {
             Self::Avro(program) => program.explain(payload),
+            Self::Protobuf(program) => program.explain(root, payload, policy),
+            Self::Json(program) => program.explain(payload, policy),
         }
     }
 
     /// The name that the record-name subject strategies use.
-    pub fn record_name(&self) -> Option<&str> {
+    pub fn record_name(&self, root: Root) -> Option<&str> {
         match self {
             Self::Avro(program) => program.record_name(),
+            Self::Protobuf(program) => program.name_of(root),
+            Self::Json(program) => program.title(),
         }
     }
 }

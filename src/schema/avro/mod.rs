@@ -1,5 +1,6 @@
 //! Avro: a schema is parsed into a [`Model`] and compiled into a [`Program`], which walks payloads.
 
+mod decode;
 mod model;
 mod parse;
 mod print;

@@ -1,7 +1,7 @@
 use apache_avro::reader::datum::GenericDatumReader;
 use serde_json::json;
 
-use crate::schema::{Definition, Flaw, Import, Payload, Schema};
+use crate::schema::{Definition, Flaw, Import, Payload, Policy, Root, Schema};
 
 fn definition(text: &str) -> Definition {
     Definition { text: text.into(), ..Definition::default() }
@@ -20,10 +20,14 @@ fn record(types: &[&str]) -> String {
 
 /// The verdict, which must be the same whatever follows the payload in memory.
 fn flaw(schema: &Schema, payload: &[u8]) -> Option<Flaw> {
-    let flaw = schema.explain(payload).map(|fault| fault.flaw);
+    let flaw = schema.explain(Root::default(), payload, Policy::default()).map(|fault| fault.flaw);
     for filler in [0x00, 0x02, 0xff] {
         let padded = [payload, &[filler; 100]].concat();
-        assert_eq!(schema.check(Payload::at_start_of(&padded, payload.len())).err(), flaw, "{payload:02x?}");
+        assert_eq!(
+            schema.check(Root::default(), Payload::at_start_of(&padded, payload.len()), Policy::default()).err(),
+            flaw,
+            "{payload:02x?}"
+        );
     }
     flaw
 }
@@ -96,7 +100,8 @@ fn a_path_names_fields_and_indexes_and_hides_map_keys() {
     let item =
         r#"{"type":"record","name":"I","fields":[{"name":"tags","type":{"type":"map","values":["null","string"]}}]}"#;
     let schema = compile(&record(&[r#""null""#, &format!(r#"{{"type":"array","items":{item}}}"#)]));
-    let fault = schema.explain(b"\x02\0\x04\0\x02\x06k\x1b\"\x02\x02\xff\0\0").unwrap();
+    let fault =
+        schema.explain(Root::default(), b"\x02\0\x04\0\x02\x06k\x1b\"\x02\x02\xff\0\0", Policy::default()).unwrap();
     assert_eq!(fault.path.to_string(), "b[2].tags[*]");
     assert_eq!(fault.path.with_keys().to_string(), r#"b[2].tags["k\u{1b}\""]"#);
 }
@@ -107,7 +112,7 @@ fn nesting_is_bounded() {
     let nested = |levels: usize| [vec![2; levels - 1], vec![0]].concat();
     assert_eq!(flaw(&list, &nested(1000)), None);
     assert_eq!(flaw(&list, &nested(1001)), Some(Flaw::TooDeep(1000)));
-    assert!(list.explain(&nested(1_000_000)).unwrap().path.to_string().len() < 100);
+    assert!(list.explain(Root::default(), &nested(1_000_000), Policy::default()).unwrap().path.to_string().len() < 100);
     assert_eq!(flaw(&compile(&record(&[r#""R""#])), b""), Some(Flaw::TooDeep(1000)));
 
     let arrays =

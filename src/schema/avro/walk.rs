@@ -25,7 +25,7 @@ impl Program {
 
     pub fn explain(&self, payload: &[u8]) -> Option<Fault> {
         let (flaw, steps) = self.walk_exactly(payload, Vec::new()).err()?;
-        Some(Fault { path: Path::from_innermost(steps), flaw })
+        Some(Fault { path: Path::from_innermost(steps), ..flaw.into() })
     }
 
     #[cold]

@@ -12,6 +12,8 @@ pub mod proxy;
 
 pub mod admin;
 
+pub mod audit;
+
 pub mod quarantine;
 
 pub mod registry;

@@ -12,6 +12,7 @@ use lab::producer::{Producer, consume};
 use lab::proxy::Proxy;
 use lab::secure::{Listener, SECURE};
 use lab::{QUICK_START, free_ports, java, java_with, orders, python, tool};
+use schemagate::wire::batch::Batch;
 use schemagate::wire::codec::Codec;
 use serde_json::json;
 
@@ -88,6 +89,32 @@ fn check(client: &str, codecs: &[Codec], consumes: bool, command: impl Fn(&str, 
         }
         assert_eq!(proxy.metric("hangups_total", &[]), 0);
     }
+}
+
+/// `command` takes the topic, the bootstrap address, a codec, and whether to be idempotent.
+fn check_quarantine(codecs: &[Codec], command: impl Fn(&str, &str, &str, bool) -> Command) {
+    let config = json!({"topics": [{"match": "*", "action": "quarantine"}]});
+    let proxy = Proxy::launch(&NEW, free_ports(), config).ready();
+    for (&codec, is_idempotent) in [Codec::None].iter().chain(codecs).flat_map(|codec| [(codec, true), (codec, false)])
+    {
+        let (topic, mut sent) = (NEW.topic(1), orders::Sent::default());
+        let id = proxy.register(&format!("{}-value", topic.name), orders::SCHEMA);
+        let codec_name = format!("{codec:?}").to_lowercase();
+        let mut producer = Producer::run(&mut command(&topic.name, &proxy.bootstrap(), &codec_name, is_idempotent));
+        let singles = [true, false, true, true, false, false].map(|is_bad| sent.more(id, 1, |_| is_bad));
+        let many = [
+            sent.more(id, 300, |place| place % 37 == 0 || place == 299),
+            sent.more(id, 20, |_| true),
+            sent.more(id, 100, |_| false),
+        ];
+        for values in singles.iter().chain(&many) {
+            assert_eq!(producer.send(values), vec!["ok"; values.len()], "{codec:?}, idempotent: {is_idempotent}");
+        }
+        sent.assert_kept(&NEW, &topic);
+        assert!(NEW.codecs(&topic).contains(&codec), "{codec:?}");
+        assert_eq!(Batch::only(&NEW.batches(&topic, 0)[0]).unwrap().header.sequence.is_idempotent(), is_idempotent);
+    }
+    assert_eq!([proxy.metric("hangups_total", &[]), proxy.records("deferred")], [0, 0]);
 }
 
 fn with_args(mut command: Command, args: &[&str]) -> Command {
@@ -254,4 +281,40 @@ fn kafka_connect() {
         assert!(!row.goes_on);
         assert_eq!(cluster.values(&topic), values[..2]);
     }
+}
+
+#[test]
+fn quarantine_with_java_and_librdkafka() {
+    for is_java in [true, false] {
+        check_quarantine(ALL_CODECS, |topic, bootstrap, codec, is_idempotent| {
+            let command = if is_java { with_args(java(), &["Produce"]) } else { python("python", "produce.py") };
+            let (bootstrap, codec) = (format!("bootstrap.servers={bootstrap}"), format!("compression.type={codec}"));
+            with_args(command, &[topic, &bootstrap, &codec, &format!("enable.idempotence={is_idempotent}")])
+        });
+    }
+}
+
+#[test]
+fn quarantine_with_franz_go_and_sarama() {
+    for libraries in [["franz-go-plain", "franz-go"], ["sarama", "sarama-idempotent"]] {
+        check_quarantine(ALL_CODECS, |topic, bootstrap, codec, is_idempotent| {
+            with_args(tool("go"), &[libraries[usize::from(is_idempotent)], topic, bootstrap, codec])
+        });
+    }
+}
+
+#[test]
+fn quarantine_with_kafka_python() {
+    check_quarantine(ALL_CODECS, |topic, bootstrap, codec, is_idempotent| {
+        let (bootstrap, codec) = (format!("bootstrap_servers={bootstrap}"), format!("codec={codec}"));
+        let settings = [topic, &bootstrap, &codec, &format!("enable_idempotence={is_idempotent}")];
+        with_args(python("kafka-python-3", "kafka_python.py"), &settings)
+    });
+}
+
+#[test]
+fn quarantine_with_kafkajs() {
+    check_quarantine(&[Codec::Gzip], |topic, bootstrap, codec, is_idempotent| {
+        with_args(tool("node"), &[topic, bootstrap, codec, if is_idempotent { "idempotent" } else { "" }])
+    });
 }

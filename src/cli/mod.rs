@@ -1,20 +1,27 @@
 //! The commands. They wire the other modules together.
 
+mod access;
 #[cfg(feature = "demo")]
 mod demo;
+mod output;
+mod quarantine;
 mod run;
+mod scan;
 mod service;
 
 use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
 
+use anyhow::anyhow;
 use clap::{Parser, Subcommand, ValueEnum};
+use output::Conclusion;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
 /// For the 1,000 levels that a schema or a payload may nest. Only what is used becomes resident.
 const STACK_BYTES: usize = 8 << 20;
+const DOES_NOT_CONFORM: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
 
 /// A Kafka proxy that checks every produced record against its registered schema
@@ -26,7 +33,7 @@ struct Cli {
     /// [default: text on a terminal, json elsewhere]
     #[arg(long, global = true, env = "SCHEMAGATE_LOG_FORMAT", ignore_case = true, help_heading = "Logging")]
     log_format: Option<LogFormat>,
-    /// off, error, warn or info [default: info; error in the demo]
+    /// off, error, warn or info [default: info for run, error in the demo, else warn]
     #[arg(long, global = true, env = "SCHEMAGATE_LOG_LEVEL", value_name = "LEVEL", help_heading = "Logging")]
     log_level: Option<LevelFilter>,
 }
@@ -38,6 +45,11 @@ enum Command {
     Demo(demo::Args),
     /// Run the proxy, from a config file or from flags
     Run(run::Args),
+    /// Report what a topic holds: its versions, and what the rules would refuse
+    Scan(scan::Args),
+    /// Inspect quarantined records, and send those that now pass to their topic
+    #[command(subcommand)]
+    Quarantine(quarantine::Command),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,10 +60,16 @@ enum LogFormat {
 
 pub fn main() -> ExitCode {
     let Cli { command, log_format, log_level } = Cli::parse();
-    let usual_level = if matches!(command, Command::Run(_)) { LevelFilter::INFO } else { LevelFilter::ERROR };
+    let usual_level = match command {
+        #[cfg(feature = "demo")]
+        Command::Demo(_) => LevelFilter::ERROR,
+        Command::Run(_) => LevelFilter::INFO,
+        _ => LevelFilter::WARN,
+    };
     start_logging(log_format, log_level.unwrap_or(usual_level));
     match execute(command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(Conclusion::Conforms) => ExitCode::SUCCESS,
+        Ok(Conclusion::DoesNotConform) => ExitCode::from(DOES_NOT_CONFORM),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::from(COULD_NOT_RUN)
@@ -59,17 +77,25 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> anyhow::Result<()> {
+fn execute(command: Command) -> anyhow::Result<Conclusion> {
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
     let ended = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let stop = CancellationToken::new();
         let work = async {
+            let interrupted = || Err(anyhow!("interrupted"));
             match command {
                 #[cfg(feature = "demo")]
-                Command::Demo(args) => stop.run_until_cancelled(demo::run(args)).await.unwrap_or(Ok(())),
-                Command::Run(args) => run::run(args, &stop).await,
+                Command::Demo(args) => stop.run_until_cancelled(demo::run(args)).await.unwrap_or(Ok(()))?,
+                Command::Run(args) => run::run(args, &stop).await?,
+                Command::Scan(args) => {
+                    return stop.run_until_cancelled(scan::run(args)).await.unwrap_or_else(interrupted);
+                }
+                Command::Quarantine(command) => {
+                    return stop.run_until_cancelled(quarantine::run(command)).await.unwrap_or_else(interrupted);
+                }
             }
+            Ok(Conclusion::Conforms)
         };
         // The first signal asks for an orderly end, and the second does not wait for it.
         let signals = async {
@@ -80,7 +106,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
         };
         tokio::select! {
             ended = work => ended,
-            () = signals => Ok(()),
+            () = signals => Ok(Conclusion::Conforms),
         }
     });
     runtime.shutdown_background();

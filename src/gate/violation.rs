@@ -87,6 +87,12 @@ impl Violation {
         Self { part: Part::Value, subject: None, version: None, id: None, cause }
     }
 
+    /// The names on the path to what is wrong, joined by dots. It can be empty.
+    pub fn field(&self) -> String {
+        let Cause::Payload(fault) = &self.cause else { return String::new() };
+        fault.path.fields().collect::<Vec<_>>().join(".")
+    }
+
     /// The message for the producer, which may see its own map keys.
     pub fn for_producer(&self) -> String {
         fmt::from_fn(|f| self.write(f, true)).to_string()

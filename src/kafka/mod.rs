@@ -14,7 +14,7 @@ pub use account::{Grant, Sasl, Security, Token};
 pub use cluster::Cluster;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
-pub use partition::{Edge, Fetched, Partition, Stored};
+pub use partition::{Edge, Fetched, INFLATED_BYTES_MAX, Partition, Stored};
 pub use socket::{Reader, Socket, Writer};
 
 const NO_ANSWER: &str = "the broker did not answer for the partition";

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -17,7 +17,7 @@ use crate::wire::codec::Inflater;
 use crate::wire::record::{Record, RecordSet};
 
 const FETCH_BYTES: i32 = 4 << 20;
-const INFLATED_BYTES_MAX: usize = 256 << 20;
+pub const INFLATED_BYTES_MAX: usize = 256 << 20;
 const REPLICATION_TIME_MAX_MS: i32 = 5000;
 
 pub struct Partition {
@@ -105,27 +105,42 @@ impl Partition {
 impl Fetched {
     /// Shows each record, and returns the offset to go on from.
     pub fn visit(&self, mut visit: impl FnMut(Stored) -> anyhow::Result<()>) -> anyhow::Result<i64> {
-        let (mut bytes, mut next, mut inflater) = (&self.bytes[..], self.from, None);
-        loop {
-            let (batch, rest) = match Batch::split(bytes) {
-                // A reply can end in the middle of a batch.
-                Err(Malformed::Truncated) => return Ok(next),
-                split => split.with_context(|| format!("the batch at offset {next} cannot be read"))?,
-            };
-            ensure!(batch.crc_matches(), "the batch at offset {} is damaged", batch.header.base_offset);
-            let plain = if batch.is_compressed() {
-                batch.inflate(inflater.get_or_insert_with(|| Inflater::new(INFLATED_BYTES_MAX)))?
-            } else {
-                batch.payload
-            };
-            let mut records = batch.records(plain);
-            while let Some(record) = records.read()? {
-                let offset = batch.header.base_offset + i64::from(record.offset_delta);
-                if offset >= self.from && !batch.is_control() {
-                    visit(Stored { offset, batch: &batch, record })?;
-                }
-            }
-            (bytes, next) = (rest, next.max(batch.header.base_offset + i64::from(batch.header.last_offset_delta) + 1));
+        let (mut next, mut inflater) = (self.from, Inflater::new(INFLATED_BYTES_MAX));
+        for batch in self.batches() {
+            let batch = batch?;
+            self.records(&batch, &mut inflater)?.try_for_each(|stored| visit(stored?))?;
+            next = next.max(batch.end_offset());
         }
+        Ok(next)
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = anyhow::Result<Batch<'_>>> {
+        let mut bytes = &self.bytes[..];
+        std::iter::from_fn(move || match Batch::split(std::mem::take(&mut bytes)) {
+            // A reply can end in the middle of a batch.
+            Err(Malformed::Truncated) => None,
+            Err(malformed) => Some(Err(anyhow!("a batch from offset {} on cannot be read: {malformed}", self.from))),
+            Ok((batch, rest)) => {
+                bytes = rest;
+                Some(Ok(batch))
+            }
+        })
+    }
+
+    /// Those of a batch's records that were asked for. The first batch can start earlier.
+    pub fn records<'b>(
+        &self,
+        batch: &'b Batch<'b>,
+        inflater: &'b mut Inflater,
+    ) -> anyhow::Result<impl Iterator<Item = anyhow::Result<Stored<'b>>>> {
+        let base = batch.header.base_offset;
+        let damaged = move || format!("the batch at offset {base} is damaged");
+        ensure!(batch.crc_matches(), damaged());
+        let mut records = batch.records(batch.inflate(inflater).with_context(damaged)?);
+        let stored = move |record: Record<'b>| Stored { offset: base + i64::from(record.offset_delta), batch, record };
+        let is_wanted = |stored: &Stored| stored.offset >= self.from && !stored.batch.is_control();
+        Ok(std::iter::from_fn(move || records.read().transpose())
+            .map(move |record| record.map(stored).with_context(damaged))
+            .filter(move |stored| stored.as_ref().ok().is_none_or(is_wanted)))
     }
 }

@@ -2,12 +2,14 @@
 //! own text headers. Users' data is in this format, and every later release must read it.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::gate::passage::Disposition;
-use crate::gate::{Cause, SetAside, ledger};
+use crate::gate::{SetAside, ledger};
 use crate::wire::batch::Sequence;
 use crate::wire::record::{self, Field, Header, Record};
 
@@ -48,14 +50,14 @@ pub struct Entry<'a> {
     pub origin: Option<&'a str>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct EntryId([u8; 16]);
+
 impl Provenance<'_> {
     /// The content of the entry for a record.
     pub fn entry(&self, SetAside { record, index, timestamp_ms, violation }: &SetAside) -> Vec<u8> {
-        let field = if let Cause::Payload(fault) = &violation.cause {
-            fault.path.fields().collect::<Vec<_>>().join(".")
-        } else {
-            String::new()
-        };
+        let field = violation.field();
         let (message, partition, timestamp, format) =
             (violation.for_producer(), self.partition.to_string(), timestamp_ms.to_string(), FORMAT.to_string());
         let origin = self.sequence.map(|Sequence { producer_id, epoch, base }| {
@@ -122,16 +124,48 @@ impl<'a> Entry<'a> {
 
     /// The same for two entries of one record, where that can be told. `place` stands in for an origin.
     /// The content counts, because a client can use a sequence again for another record.
-    pub fn identity(&self, place: &str) -> String {
-        let heading = format!("{} {} {} ", self.topic, self.partition, self.origin.unwrap_or(place));
-        hex::encode(&Sha256::new_with_prefix(heading).chain_update(self.content(None)).finalize()[..16])
+    pub fn id(&self, place: impl FnOnce() -> String) -> EntryId {
+        let heading = format!("{} {} {} ", self.topic, self.partition, self.origin.map_or_else(place, String::from));
+        let digest = Sha256::new_with_prefix(heading).chain_update(self.content(None)).finalize();
+        EntryId(*digest.first_chunk().expect("a digest has 32 bytes"))
+    }
+}
+
+impl EntryId {
+    /// Enough to tell it from millions of others.
+    pub fn short(self) -> String {
+        hex::encode(&self.0[..7])
+    }
+
+    pub fn starts_with(self, start: &str) -> bool {
+        self.to_string().get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start))
+    }
+}
+
+impl fmt::Display for EntryId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl From<EntryId> for String {
+    fn from(id: EntryId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for EntryId {
+    type Error = hex::FromHexError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        hex::FromHex::from_hex(text).map(Self)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gate::{Part, Violation};
+    use crate::gate::{Cause, Part, Violation};
 
     /// Never change this: it is what users' topics hold.
     const STORED_V1: [(&str, &str); 12] = [
@@ -179,7 +213,7 @@ mod tests {
             (entry.reason, entry.partition, entry.origin, entry.content(None)),
             ("null_not_allowed", 3, Some("7:1:12"), original)
         );
-        assert_eq!(entry.identity("unused"), "a744260541a5af7f36676b55941dc79d");
+        assert_eq!(entry.id(String::new).to_string(), "a744260541a5af7f36676b55941dc79d");
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use backon::Retryable;
 use dashmap::DashMap;
-pub use entry::{Entry, Provenance};
+pub use entry::{Entry, EntryId, Provenance};
 use kafka_protocol::ResponseError;
 pub use ledger::{Ledger, TOPIC as LEDGER_TOPIC};
 pub use writer::Storing;

@@ -8,4 +8,5 @@ mod source;
 
 pub use cache::{Asker, Cache, View};
 pub use confluent::Confluent;
+pub use load::define;
 pub use source::{Credentials, Document, Outage, Pace, Reference, Source};

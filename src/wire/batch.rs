@@ -115,6 +115,11 @@ impl<'a> Batch<'a> {
         self.header.attributes & i16::from(TRANSACTIONAL_BIT) != 0
     }
 
+    /// The offset after its last record, in a topic.
+    pub fn end_offset(&self) -> i64 {
+        self.header.base_offset + i64::from(self.header.last_offset_delta) + 1
+    }
+
     pub fn timestamp_of(&self, record: &Record) -> i64 {
         let Header { attributes, base_timestamp, max_timestamp, .. } = self.header;
         if attributes & APPEND_TIME_BIT != 0 {

@@ -11,11 +11,15 @@ mod commands;
 mod demo;
 mod evasion;
 mod future_broker;
+mod kills;
 mod limits;
 mod outside_registry;
 mod produce;
+mod quarantine;
 mod reload;
+mod replay;
 mod restarts;
+mod scan;
 mod security;
 
 use lab::kafka::{Cluster, KAFKA, Topic};
@@ -24,6 +28,10 @@ use lab::proxy::Proxy;
 
 const OK: (i16, String) = (0, String::new());
 const INVALID_RECORD: i16 = 87;
+
+fn quarantine_everything() -> serde_json::Value {
+    serde_json::json!({"topics": [{"match": "*", "action": "quarantine"}]})
+}
 
 /// A proxy, and a new topic whose subject holds the order schema.
 struct Shop {
@@ -35,6 +43,10 @@ struct Shop {
 impl Shop {
     fn open() -> Self {
         Self::behind(Proxy::start(), 1)
+    }
+
+    fn quarantining() -> Self {
+        Self::behind(Proxy::with(quarantine_everything()), 1)
     }
 
     fn behind(proxy: Proxy, partitions: i32) -> Self {

@@ -16,6 +16,7 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
 use schemagate::wire::batch::Batch;
 use schemagate::wire::codec::{Codec, Inflater};
+use schemagate::wire::record::Record;
 use uuid::Uuid;
 
 use super::client::{self, Client, NAMED};
@@ -68,6 +69,15 @@ pub struct Topic {
 }
 
 impl Topic {
+    /// One that the test did not create.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), id: Uuid::nil() }
+    }
+
+    pub fn quarantine(&self) -> Self {
+        Self::named(&format!("_schemagate.quarantine.{}", self.name))
+    }
+
     pub fn wire_name(&self) -> TopicName {
         TopicName(self.name.clone().into())
     }
@@ -202,7 +212,7 @@ impl Cluster {
     }
 
     pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&'static str, &'static str)]) -> Topic {
-        let mut topic = Topic { name: name.into(), id: Uuid::nil() };
+        let mut topic = Topic::named(name);
         let assignment =
             |index| CreatableReplicaAssignment::default().with_partition_index(index).with_broker_ids(self.replicas(1));
         let setting = |&(name, value): &(&'static str, &'static str)| {
@@ -244,7 +254,7 @@ impl Cluster {
 
     /// The batches that a partition holds, once all its records are on all replicas.
     pub fn batches(&self, topic: &Topic, partition: i32) -> Vec<Vec<u8>> {
-        let mut leader = self.direct(self.describe(topic, 1).partitions[0].leader_id.0);
+        let mut leader = self.direct(self.leader(topic));
         let stored =
             leader.call(&client::fetch(topic, partition, 0, 1 << 30), NAMED).responses.remove(0).partitions.remove(0);
         assert_eq!(stored.error_code, 0);
@@ -255,17 +265,32 @@ impl Cluster {
         batches
     }
 
-    /// The values in partition 0.
-    pub fn values(&self, topic: &Topic) -> Vec<Vec<u8>> {
-        let (mut inflater, mut values) = (Inflater::new(64 << 20), Vec::new());
-        for bytes in self.batches(topic, 0) {
+    /// Each record's timestamp, and its key, value and headers as they are written.
+    pub fn records(&self, topic: &Topic, partition: i32) -> Vec<(i64, Vec<u8>)> {
+        let (mut inflater, mut all) = (Inflater::new(64 << 20), Vec::new());
+        for bytes in self.batches(topic, partition) {
             let batch = Batch::only(&bytes).unwrap();
             let mut records = batch.records(inflater.inflate(batch.codec, batch.payload).unwrap());
-            while let Some(record) = records.read().unwrap() {
-                values.push(record.value.unwrap().bytes().to_vec());
+            while let Some(record) = records.read().unwrap().filter(|_| !batch.is_control()) {
+                all.push((batch.timestamp_of(&record), record.content().to_vec()));
             }
         }
-        values
+        all
+    }
+
+    /// The values in partition 0.
+    pub fn values(&self, topic: &Topic) -> Vec<Vec<u8>> {
+        let value = |(_, content): (_, Vec<u8>)| Record::of(&content).unwrap().value.unwrap().bytes().to_vec();
+        self.records(topic, 0).into_iter().map(value).collect()
+    }
+
+    /// Of partition 0.
+    pub fn leader(&self, topic: &Topic) -> i32 {
+        eventually("the topic", || Some(self.describe(topic, 1).partitions.first()?.leader_id.0))
+    }
+
+    pub fn has(&self, topic: &Topic) -> bool {
+        self.describe(topic, 1).error_code == 0
     }
 
     /// The same, for records that were written with less than acks=all.

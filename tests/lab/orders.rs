@@ -1,5 +1,6 @@
 //! Generated orders of about 200 bytes, written by apache-avro.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use apache_avro::Schema;
@@ -7,6 +8,8 @@ use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 use fastrand::Rng;
 use schemagate::schema::framing::{SchemaId, prefixed};
+
+use super::kafka::{Cluster, Topic};
 
 pub const SCHEMA: &str = r#"{"type": "record", "name": "Order", "namespace": "shop", "fields": [
   {"name": "id", "type": "string"},
@@ -84,4 +87,34 @@ pub fn bad(id: i32, number: usize) -> Vec<u8> {
     let sku = order.windows(4).position(|window| window == b"SKU-").unwrap();
     order[sku] = 0xff;
     order
+}
+
+/// Orders in the order that they were sent, each with its verdict.
+#[derive(Default)]
+pub struct Sent {
+    pub good: Vec<Vec<u8>>,
+    pub bad: Vec<Vec<u8>>,
+}
+
+impl Sent {
+    /// The next orders, of which `is_bad` chooses some by their place among these.
+    pub fn more(&mut self, id: i32, count: usize, mut is_bad: impl FnMut(usize) -> bool) -> Vec<Vec<u8>> {
+        let order = |place| {
+            let number = self.good.len() + self.bad.len();
+            let (order, kind) =
+                if is_bad(place) { (bad(id, number), &mut self.bad) } else { (good(id, number), &mut self.good) };
+            kind.push(order.clone());
+            order
+        };
+        (0..count).map(order).collect()
+    }
+
+    /// The good ones are in the topic once and in order, and the bad ones in its quarantine at least once.
+    pub fn assert_kept(&self, cluster: &Cluster, topic: &Topic) {
+        let stored = cluster.await_values(topic, self.good.len());
+        let differs = stored.iter().zip(&self.good).position(|(stored, sent)| stored != sent);
+        assert_eq!((differs, stored.len()), (None, self.good.len()), "records were lost, doubled or reordered");
+        let quarantined: HashSet<_> = cluster.values(&topic.quarantine()).into_iter().collect();
+        assert!(quarantined == self.bad.iter().cloned().collect(), "{} of {}", quarantined.len(), self.bad.len());
+    }
 }

@@ -55,6 +55,26 @@ impl Proxy {
         hex::encode(Sha256::digest(text))
     }
 
+    /// Another command, with this proxy's config.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = schemagate();
+        command.args(args).arg("--config").arg(Self::config_path(self.port)).env("NO_PROXY", "127.0.0.1");
+        command
+    }
+
+    /// Its exit status, and all that it printed.
+    pub fn says(&self, args: &[&str]) -> (i32, String) {
+        let ended = self.command(args).output().unwrap();
+        (ended.status.code().unwrap(), String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap())
+    }
+
+    /// Its exit status and its JSON.
+    pub fn reports(&self, args: &[&str]) -> (i32, Value) {
+        let ended = self.command(args).arg("--json").output().unwrap();
+        let report = serde_json::from_slice(&ended.stdout);
+        (ended.status.code().unwrap(), report.unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&ended.stderr))))
+    }
+
     fn config_path(port: u16) -> PathBuf {
         format!("{}/proxy-{port}.yaml", env!("CARGO_TARGET_TMPDIR")).into()
     }

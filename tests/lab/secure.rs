@@ -83,7 +83,8 @@ impl Secure {
             [read, write, create, describe_configs].map(|operation| ("schemagate", topic, "_schemagate.", operation));
         let others =
             [("alice", topic, "orders-", all), ("alice", group, "orders-", all), ("bob", topic, "orders-", describe)];
-        let acls = own.into_iter().chain(others).map(|(user, resource, prefix, operation)| {
+        let guarded = [read, write, describe_configs].map(|operation| ("schemagate", topic, "orders-", operation));
+        let acls = own.into_iter().chain(guarded).chain(others).map(|(user, resource, prefix, operation)| {
             let (prefixed, allow) = (4, 3);
             AclCreation::default()
                 .with_principal(format!("User:{user}").into())

@@ -103,8 +103,10 @@ impl Client {
             self.waiting.iter_mut().for_each(|(_, sequence)| *sequence = None);
         }
         let place = self.waiting.iter().position(|(records, _)| !self.in_flight.contains(&records[0]))?;
+        // Running further ahead of a retry would push it out of the five batches that a broker recognises.
+        let has_gap = self.acknowledged.iter().any(|&record| record > self.waiting[0].0[0]);
         let (records, sequence) = &mut self.waiting[place];
-        if sequence.is_some() && place > 0 && !self.library.drains {
+        if place > 0 && (has_gap || sequence.is_some() && !self.library.drains) {
             return None;
         }
         let base = *sequence.get_or_insert_with(|| {

@@ -56,5 +56,6 @@ fn it_breaks_without_any_one_rule() {
         println!("without {rule:?}: {first:?}");
         first.is_some()
     };
-    assert_eq!(Rule::VARIANTS.iter().filter(|rule| !caught(rule)).collect::<Vec<_>>(), [&Rule::BrokerIsAsked; 0]);
+    let missed: Vec<_> = Rule::VARIANTS.iter().filter(|rule| !caught(rule)).collect();
+    assert!(missed.is_empty(), "{missed:?}");
 }

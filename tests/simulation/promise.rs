@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::client::Recovery;
-use crate::scenario::Quality;
+use crate::scenario::{Fault, Quality};
 use crate::world::World;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +59,9 @@ pub fn judge(mut world: World) -> Vec<(Harm, Option<Exception>)> {
     let exception = if reuses && client.failed.iter().any(|record| epochs.contains_key(record)) {
         Some(Exception::RefusedAfterWritten)
     } else {
-        shared.late_write.filter(|_| client.has_regrouped || qualities.contains(&Quality::Disputed))
+        let verdicts_differ =
+            qualities.contains(&Quality::Disputed) || shared.scenario.faults.contains(&Fault::ActionChange);
+        shared.late_write.filter(|_| client.has_regrouped || verdicts_differ)
     };
     harms.iter_mut().for_each(|(_, excuse)| *excuse = excuse.or(exception));
 

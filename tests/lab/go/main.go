@@ -33,8 +33,10 @@ var (
 
 func main() {
 	client := map[string]func() client{
-		"franz-go":          franzGo,
-		"sarama":            saramaClient,
+		"franz-go":          func() client { return franzGo() },
+		"franz-go-plain":    func() client { return franzGo(kgo.DisableIdempotentWrite()) },
+		"sarama":            func() client { return saramaClient(false) },
+		"sarama-idempotent": func() client { return saramaClient(true) },
 		"kafka-go":          func() client { return kafkaGo(kafkago.RequireNone) },
 		"kafka-go-acks-all": func() client { return kafkaGo(kafkago.RequireAll) },
 	}[os.Args[1]]()
@@ -62,12 +64,12 @@ func main() {
 	}
 }
 
-func franzGo() client {
+func franzGo(options ...kgo.Opt) client {
 	codecs := map[string]kgo.CompressionCodec{
 		"gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
 	}
-	producer := must(kgo.NewClient(kgo.SeedBrokers(bootstrap), kgo.ProducerBatchCompression(codecs[codec])))
+	producer := must(kgo.NewClient(append(options, kgo.SeedBrokers(bootstrap), kgo.ProducerBatchCompression(codecs[codec]))...))
 	send := func(values [][]byte) (errs []error) {
 		var records []*kgo.Record
 		for _, value := range values {
@@ -87,8 +89,11 @@ func franzGo() client {
 	return client{send, consume}
 }
 
-func saramaClient() client {
+func saramaClient(idempotent bool) client {
 	config := sarama.NewConfig()
+	if idempotent {
+		config.Producer.Idempotent, config.Producer.RequiredAcks, config.Net.MaxOpenRequests = true, sarama.WaitForAll, 1
+	}
 	config.Producer.Return.Successes = true
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	check(config.Producer.Compression.UnmarshalText([]byte(codec)))

@@ -13,8 +13,10 @@ topic = sys.argv[1]
 settings = dict(setting.split("=", 1) for setting in sys.argv[2:])
 if "api_version" in settings:
     settings["api_version"] = tuple(map(int, settings["api_version"].split(".")))
-codec = settings.pop("codec", None)
-producer = KafkaProducer(compression_type=codec, linger_ms=100, **settings)
+if "enable_idempotence" in settings:
+    settings["enable_idempotence"] = settings["enable_idempotence"] == "true"
+codec = settings.pop("codec", "none")
+producer = KafkaProducer(compression_type=None if codec == "none" else codec, linger_ms=100, **settings)
 sent = []
 
 

@@ -1,0 +1,31 @@
+//! What commands do with stored records: scan a topic, read its quarantine, and replay from it.
+//! They use the proxy's own account and judge, join no group and commit no offsets.
+
+mod examiner;
+mod journal;
+mod keys;
+mod reading;
+pub mod replay;
+pub mod scan;
+mod sending;
+pub mod shelf;
+mod tally;
+
+use std::sync::Arc;
+
+pub use examiner::{Examiner, Finding};
+use indicatif::ProgressBar;
+pub use journal::Journal;
+pub use tally::Tally;
+
+use crate::gate::rules::Rules;
+use crate::kafka::Cluster;
+use crate::registry::Cache;
+
+pub struct Auditor {
+    pub cluster: Arc<Cluster>,
+    pub cache: Arc<Cache>,
+    pub rules: Rules,
+    /// It counts offsets.
+    pub progress: ProgressBar,
+}

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{FetchResponse, ProduceResponse};
 use lab::client::{Client, NAMED, batch_as, fetch, frame, produce, socket};
-use lab::kafka::{Cluster, Setup, Topic};
+use lab::kafka::{BRIEF_BROKER, BRIEF_TOPIC, Cluster, Setup, Topic};
 use lab::pki::Pki;
 use lab::process::Process;
 use lab::proxy::Proxy;
@@ -26,10 +26,6 @@ const BATCH_BYTES: usize = 64_000;
 const ROUNDS: usize = 5;
 const ROUND_TIME: Duration = Duration::from_secs(2);
 const LATENCY_REQUESTS: usize = 1000;
-/// Keeps the broker's disk use to about a gigabyte.
-const BROKER_SETTINGS: &str = "log.retention.check.interval.ms=200\nlog.initial.task.delay.ms=0";
-const TOPIC_SETTINGS: [(&str, &str); 3] =
-    [("segment.bytes", "67108864"), ("retention.bytes", "67108864"), ("file.delete.delay.ms", "0")];
 
 /// Requests to replay, and what each moves.
 struct Load {
@@ -69,7 +65,7 @@ impl<'a> Relays<'a> {
 
 fn main() {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
-    let kafka = Cluster::start(Setup { java_flags: &[], settings: BROKER_SETTINGS.into(), ..Setup::default() });
+    let kafka = Cluster::start(Setup { java_flags: &[], settings: BRIEF_BROKER.into(), ..Setup::default() });
     let pki = Pki::new();
     pki.issue("relay");
     let (plain, tls) = (&Relays::start(&kafka, None), &Relays::start(&kafka, Some(&pki)));
@@ -78,7 +74,7 @@ fn main() {
     let values = orders::all_good(plain.proxy.register("orders-value", orders::SCHEMA), 0..RECORDS);
     let mean_bytes = values.concat().len() / RECORDS;
     let per_batch = BATCH_BYTES / (mean_bytes + 10);
-    let [guarded, unguarded] = ["orders", "unguarded"].map(|name| kafka.create_topic(name, 1, &TOPIC_SETTINGS));
+    let [guarded, unguarded] = ["orders", "unguarded"].map(|name| kafka.create_topic(name, 1, &BRIEF_TOPIC));
     let batches = |topic: &Topic, codec, per_batch: usize| {
         let request = |values| frame(&produce(topic, &[&batch_as(values, codec, Sequence::NONE)]).with_acks(1), NAMED);
         Load {
@@ -158,9 +154,9 @@ fn assert_succeeded(load: &Load, reply: &[u8]) {
 /// Takes turns, so that both relays meet the same state of the broker and the machine.
 fn compare_cpu(name: &str, load: &Load, relays: &Relays) {
     let round = |(mut client, process)| {
-        let (start, cpu_before) = (Instant::now(), cpu_nanoseconds(process));
+        let (start, cpu_before) = (Instant::now(), process.cpu_nanoseconds());
         let records = replay(&mut client, load, |_| start.elapsed() < ROUND_TIME) as f64 * load.records_each;
-        ((cpu_nanoseconds(process) - cpu_before) / records, records / start.elapsed().as_secs_f64())
+        ((process.cpu_nanoseconds() - cpu_before) / records, records / start.elapsed().as_secs_f64())
     };
     let warm_up = 1;
     let rounds: Vec<_> = (0..warm_up + ROUNDS).map(|_| relays.connect().map(round)).collect();
@@ -202,13 +198,4 @@ fn compare_latency(name: &str, load: &Load, direct: Client, relays: &Relays) {
     });
     let added = |relayed: [i64; 2]| format!("{} | {}", relayed[0] - direct[0], relayed[1] - direct[1]);
     println!("| {name} | {} | {} | {} | {} |", direct[0], direct[1], added(ours), added(theirs));
-}
-
-/// User and system time of all its threads, past and present.
-fn cpu_nanoseconds(process: &Process) -> f64 {
-    const NANOSECONDS_PER_TICK: f64 = 1e7;
-    let stat = process.proc_file("stat");
-    let ticks =
-        stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap());
-    ticks.sum::<f64>() * NANOSECONDS_PER_TICK
 }

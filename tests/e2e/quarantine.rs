@@ -1,7 +1,7 @@
 //! Bad records are set aside, and the rest of their batches goes on.
 
+use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::{DescribeConfigsRequest, InitProducerIdRequest};
 use schemagate::gate::passage::Disposition;
 use schemagate::quarantine::Entry;
 use schemagate::wire::batch::Sequence;
@@ -22,11 +22,8 @@ const RETRIABLE: [i16; 2] = [7, 19];
 
 /// Builds the batches of a new idempotent producer, each at the sequence that it is told.
 pub fn idempotent(cluster: &Cluster) -> impl Fn(i32, &[Vec<u8>]) -> Vec<u8> + use<> {
-    let request = InitProducerIdRequest::default().with_transactional_id(None);
-    let producer_id = eventually("a producer id", || {
-        Some(cluster.direct(1).call(&request, 4).producer_id.0).filter(|&producer_id| producer_id >= 0)
-    });
-    move |base, values| batch_as(values, Codec::Lz4, Sequence { producer_id, epoch: 0, base })
+    let first = cluster.new_producer();
+    move |base, values| batch_as(values, Codec::Lz4, Sequence { base, ..first })
 }
 
 fn dispositions(cluster: &Cluster, topic: &Topic) -> Vec<Disposition> {

@@ -14,7 +14,7 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
-use schemagate::wire::batch::Batch;
+use schemagate::wire::batch::{Batch, Sequence};
 use schemagate::wire::codec::{Codec, Inflater};
 use schemagate::wire::record::Record;
 use uuid::Uuid;
@@ -24,6 +24,11 @@ use super::{QUICK_START, eventually, free_ports, java_with};
 
 /// Three brokers, with ids 1 to 3, shared by all tests of a process.
 pub static KAFKA: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(Setup { brokers: 3, ..Setup::default() }));
+
+/// With [`BRIEF_TOPIC`], it keeps a benchmark's disk use to about a gigabyte.
+pub const BRIEF_BROKER: &str = "log.retention.check.interval.ms=200\nlog.initial.task.delay.ms=0";
+pub const BRIEF_TOPIC: [(&str, &str); 3] =
+    [("segment.bytes", "67108864"), ("retention.bytes", "67108864"), ("file.delete.delay.ms", "0")];
 
 const CLUSTER_ID: &str = "c2NoZW1hZ2F0ZS1sYWItMQ";
 
@@ -282,6 +287,13 @@ impl Cluster {
     pub fn values(&self, topic: &Topic) -> Vec<Vec<u8>> {
         let value = |(_, content): (_, Vec<u8>)| Record::of(&content).unwrap().value.unwrap().bytes().to_vec();
         self.records(topic, 0).into_iter().map(value).collect()
+    }
+
+    /// The start of a new idempotent producer's stream.
+    pub fn new_producer(&self) -> Sequence {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        let ask = || Some(self.direct(1).call(&request, 4).producer_id.0).filter(|&producer_id| producer_id >= 0);
+        Sequence { producer_id: eventually("a producer id", ask), epoch: 0, base: 0 }
     }
 
     /// Of partition 0.

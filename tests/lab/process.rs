@@ -53,6 +53,14 @@ impl Process {
         std::fs::read_to_string(format!("/proc/{}/{name}", self.child.id())).unwrap()
     }
 
+    /// User and system time of all its threads, past and present.
+    pub fn cpu_nanoseconds(&self) -> f64 {
+        const NANOSECONDS_PER_TICK: f64 = 1e7;
+        let stat = self.proc_file("stat");
+        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() * NANOSECONDS_PER_TICK
+    }
+
     pub fn peak_memory_bytes(&self) -> usize {
         self.status_bytes("VmHWM:")
     }

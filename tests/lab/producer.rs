@@ -3,6 +3,7 @@
 //! - `send HEX` queues a value for partition 0;
 //! - `flush` prints a line for each value since the last flush, `ok` or the client's error;
 //! - `init`, `begin`, `commit` and `abort` print such a line for that step of a transaction;
+//! - `keep HEX` gives Java a value to keep, and `flood N` sends N of those in turn and prints one line;
 //! - `metric NAME` prints one of Java's metrics;
 //! - `consume N` reads N values from the start of the topic in a new group, and prints each in hex.
 

@@ -5,6 +5,7 @@ import java.util.HexFormat;
 import java.util.List;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
@@ -17,12 +18,22 @@ public final class Produce {
     public static void main(String[] args) throws Exception {
         var bytes = new ByteArraySerializer();
         List<Future<RecordMetadata>> sent = new ArrayList<>();
+        List<ProducerRecord<byte[], byte[]>> kept = new ArrayList<>();
         try (var producer = new KafkaProducer<>(Settings.from(args), bytes, bytes)) {
             var input = new BufferedReader(new InputStreamReader(System.in));
             for (String line; (line = input.readLine()) != null; ) {
                 String[] words = line.split(" ");
                 switch (words[0]) {
-                    case "send" -> sent.add(producer.send(new ProducerRecord<>(args[0], 0, null, HexFormat.of().parseHex(words[1]))));
+                    case "send" -> sent.add(producer.send(record(args[0], words[1])));
+                    case "keep" -> kept.add(record(args[0], words[1]));
+                    case "flood" -> {
+                        var failures = new AtomicInteger();
+                        for (int index = 0, count = Integer.parseInt(words[1]); index < count; index++) {
+                            producer.send(kept.get(index % kept.size()), (stored, error) -> failures.addAndGet(error == null ? 0 : 1));
+                        }
+                        producer.flush();
+                        System.out.println(failures.get() == 0 ? "ok" : failures + " failed");
+                    }
                     case "flush" -> {
                         producer.flush();
                         sent.forEach(record -> report(record::get));
@@ -43,6 +54,10 @@ public final class Produce {
                 }
             }
         }
+    }
+
+    private static ProducerRecord<byte[], byte[]> record(String topic, String hex) {
+        return new ProducerRecord<>(topic, 0, null, HexFormat.of().parseHex(hex));
     }
 
     private interface Step {

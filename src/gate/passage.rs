@@ -214,8 +214,11 @@ impl Passage {
             // Whatever its sequence: 0 can be a retry, and the leader can have been away and back.
             None if !self.has_read_ledger => return Step::ReadLedger,
             // A replica that the client had left has cut a batch that went through here whole. Once the
-            // broker has confirmed that, the ledger is put right.
-            Some(used) if used.version < snapshot.version && used.shift_at(base) != snapshot.shift_at(base) => {
+            // broker has confirmed that, the ledger is put right, unless it is this connection that was left behind.
+            Some(used)
+                if used.version < snapshot.version
+                    && snapshot.shift_at(base).is_some_and(|shift| used.shift_at(base) != Some(shift)) =>
+            {
                 return self
                     .in_turn(base, track)
                     .unwrap_or_else(|| Step::Record(used.succeeding(snapshot, base, now_ms)));

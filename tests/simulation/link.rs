@@ -105,6 +105,7 @@ impl Link {
                 match step {
                     Step::Abandon => return self.close(),
                     Step::Done(route) => {
+                        shared.refused.extend(work.request.batch.records.iter().filter(|_| route == Route::Reject));
                         return self.forward(
                             work.request,
                             route,

@@ -28,6 +28,8 @@ pub enum Exception {
     EpochBump,
     /// Under `reject`, a written batch was refused on its retry, and KafkaJS used its sequences again.
     RefusedAfterWritten,
+    /// Under `reject`, the answer to a refused batch was lost, and a later one was written before its retry passed.
+    RefusalLost,
 }
 
 pub fn judge(mut world: World) -> Vec<(Harm, Option<Exception>)> {
@@ -53,7 +55,8 @@ pub fn judge(mut world: World) -> Vec<(Harm, Option<Exception>)> {
         epochs.contains_key(record) || qualities[*record] != Quality::Good && shared.quarantine.contains(record)
     };
     harms.extend((!client.acknowledged.iter().all(is_kept)).then_some((Harm::Lost, None)));
-    harms.extend(client.is_broken.then_some((Harm::ProducerBroken, None)));
+    let missed_refusal = shared.refused.iter().any(|record| !client.failed.contains(record));
+    harms.extend(client.is_broken.then_some((Harm::ProducerBroken, missed_refusal.then_some(Exception::RefusalLost))));
 
     let reuses = shared.scenario.library.after_failure == Recovery::ReusesSequences;
     let exception = if reuses && client.failed.iter().any(|record| epochs.contains_key(record)) {
@@ -63,7 +66,9 @@ pub fn judge(mut world: World) -> Vec<(Harm, Option<Exception>)> {
             qualities.contains(&Quality::Disputed) || shared.scenario.faults.contains(&Fault::ActionChange);
         shared.late_write.filter(|_| client.has_regrouped || verdicts_differ)
     };
-    harms.iter_mut().for_each(|(_, excuse)| *excuse = excuse.or(exception));
+    harms
+        .iter_mut()
+        .for_each(|(_, excuse)| *excuse = excuse.filter(|&own| own == Exception::EpochBump).or(exception).or(*excuse));
 
     // Nothing excuses these.
     let has_stored = !shared.quarantine.is_empty() || !shared.ledger.0.is_empty();

@@ -35,6 +35,8 @@ pub struct Shared {
     pub broker: Broker,
     pub ledger: Ledger,
     pub quarantine: HashSet<usize>,
+    /// The records of batches that were rejected.
+    pub refused: HashSet<usize>,
     pub replicas: [Replica; 2],
     /// Writes to the ledger that nobody waits for any more.
     pub strays: Vec<Stray>,
@@ -79,6 +81,7 @@ impl World {
             broker,
             ledger,
             quarantine,
+            refused: HashSet::new(),
             replicas,
             strays,
             newest_taken: 0,

@@ -5,6 +5,7 @@ mod fault;
 pub mod framing;
 pub mod json;
 pub mod protobuf;
+mod scan;
 
 pub use fault::{Fault, Flaw, Path, Step};
 use serde::{Deserialize, Serialize};

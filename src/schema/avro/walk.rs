@@ -4,13 +4,11 @@
 
 use super::DEPTH_MAX;
 use super::program::{Op, Program, Span};
+use crate::schema::scan::{self, Trail, WINDOW, starts_with_ascii};
 use crate::schema::{Fault, Flaw, Path, Payload, Step};
 
 /// Four bytes can declare a million nulls, which a consumer then has to allocate.
 const EMPTY_ITEMS_MAX: u32 = 1 << 20;
-/// Strings up to this long are tested for ASCII without a loop.
-const WINDOW: usize = 48;
-const CONTINUATION_BITS: u64 = 0x8080_8080_8080_8080;
 
 impl Program {
     #[inline]
@@ -36,21 +34,6 @@ impl Program {
             Some(_) => Err((Flaw::TrailingBytes, walk.trail)),
             None => Err((walk.flaw, walk.trail)),
         }
-    }
-}
-
-/// Collects the path to a flaw while the walk unwinds.
-trait Trail {
-    fn push_step(&mut self, step: impl FnOnce() -> Step);
-}
-
-impl Trail for () {
-    fn push_step(&mut self, _: impl FnOnce() -> Step) {}
-}
-
-impl Trail for Vec<Step> {
-    fn push_step(&mut self, step: impl FnOnce() -> Step) {
-        self.push(step());
     }
 }
 
@@ -168,11 +151,7 @@ impl<'p, T: Trail> Walk<'p, T> {
     #[inline(never)]
     fn long_text<'a>(&mut self, input: &'a [u8], what: &'static str) -> Option<(&'a [u8], &'a [u8])> {
         let (text, rest) = self.sized(input, what)?;
-        if text.is_ascii() || simdutf8::basic::from_utf8(text).is_ok() {
-            Some((text, rest))
-        } else {
-            self.fail(Flaw::NotUtf8(what))
-        }
+        if scan::is_utf8(text) { Some((text, rest)) } else { self.fail(Flaw::NotUtf8(what)) }
     }
 
     #[inline(always)]
@@ -207,13 +186,7 @@ impl<'p, T: Trail> Walk<'p, T> {
     /// Passes a number whose value does not matter, without a branch on its length.
     #[inline(always)]
     fn skip_varint<'a, const BITS: u32>(&mut self, input: &'a [u8], what: &'static str) -> Option<&'a [u8]> {
-        if let Some(word) = input.first_chunk() {
-            let len = (!u64::from_le_bytes(*word) & CONTINUATION_BITS).trailing_zeros() / 8 + 1;
-            if len <= (BITS / 7).min(8) {
-                return Some(&input[len as usize..]);
-            }
-        }
-        self.long_varint(input, BITS, what).map(|(_, rest)| rest)
+        scan::after_short_varint::<BITS>(input).or_else(|| self.long_varint(input, BITS, what).map(|(_, rest)| rest))
     }
 
     #[inline(always)]
@@ -226,17 +199,7 @@ impl<'p, T: Trail> Walk<'p, T> {
 
     #[inline(never)]
     fn long_varint<'a>(&mut self, input: &'a [u8], bits: u32, what: &'static str) -> Option<(u64, &'a [u8])> {
-        let (mut value, mut shift, mut rest) = (0, 0, input);
-        while let [byte, after @ ..] = rest {
-            if bits - shift <= 7 && byte >> (bits - shift) != 0 {
-                return self.fail(Flaw::TooWide(what, bits));
-            }
-            (value, shift, rest) = (value | u64::from(byte & 0x7f) << shift, shift + 7, after);
-            if *byte < 0x80 {
-                return Some((value, rest));
-            }
-        }
-        self.fail(Flaw::Truncated(what))
+        scan::varint(input, bits, what).map_or_else(|flaw| self.fail(flaw), Some)
     }
 
     #[inline(always)]
@@ -261,18 +224,4 @@ impl<'p, T: Trail> Walk<'p, T> {
         self.trail.push_step(step);
         None
     }
-}
-
-/// Whether the first `len` bytes are ASCII. It compiles to three masked vector loads.
-#[inline(always)]
-fn starts_with_ascii(window: &[u8; WINDOW], len: usize) -> bool {
-    static HIGH_BITS_THEN_ZEROS: [[u8; WINDOW]; 2] = [[0x80; WINDOW], [0; WINDOW]];
-    let mask = &HIGH_BITS_THEN_ZEROS.as_flattened()[WINDOW - len..][..WINDOW];
-    let mut lanes = [0u8; 16];
-    for (bytes, mask) in window.as_chunks::<16>().0.iter().zip(mask.as_chunks::<16>().0) {
-        for lane in 0..16 {
-            lanes[lane] |= bytes[lane] & mask[lane];
-        }
-    }
-    lanes == [0; 16]
 }

@@ -1,55 +1,77 @@
-//! Protobuf.
+//! Protobuf: a schema and its imports are linked into descriptors, and those are compiled into a
+//! [`Program`], which walks payloads.
 
-use super::{Fault, Import, Leaf, Payload, Policy, Root, SchemaError};
+mod bundled;
+mod decode;
+mod link;
+mod options;
+mod parse;
+mod print;
+mod program;
+mod required;
+mod roots;
+mod walk;
+mod well_known;
+mod wire;
 
-#[derive(Debug)]
-pub enum Program {}
+use base64::prelude::{BASE64_STANDARD, Engine};
+use link::Linked;
+use parse::Options;
+pub use program::Program;
+
+use super::{Import, Leaf, Root, SchemaError};
+
+/// How many messages may nest inside a payload's own, as in the C++ and Java runtimes. It bounds all
+/// recursion over payloads.
+const DEPTH_MAX: u32 = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {}
+pub enum Flaw {
+    #[error("the schema declares no such message")]
+    NoMessage,
+    #[error("a tag has field number 0 or a wire type that does not exist")]
+    Tag,
+    #[error("a group ends that is not open")]
+    GroupEnd,
+    #[error("the schema declares no field with this number")]
+    UnknownField,
+    #[error("the wire type is not that of the field's type")]
+    WireType,
+    #[error("the number is not one of the enum's")]
+    EnumNumber,
+    #[error("required field is missing")]
+    Required,
+    #[error("a message with required fields comes in more than {0} parts")]
+    Scattered(u32),
+    #[error("{0}")]
+    OutOfRange(&'static str),
+}
 
-impl Program {
-    pub fn compile(_text: &str, _imports: &[Import]) -> Result<Self, SchemaError> {
-        Err(unsupported())
-    }
-
-    pub fn check(&self, _: Root, _: Payload, _: Policy) -> Result<(), super::Flaw> {
-        match *self {}
-    }
-
-    pub fn explain(&self, _: Root, _: &[u8], _: Policy) -> Option<Fault> {
-        match *self {}
-    }
-
-    /// A message's full name.
-    pub fn name_of(&self, _: Root) -> Option<&str> {
-        match *self {}
-    }
-
-    /// The message at this place among the file's own, or among those that `parent` declares.
-    pub fn nested(&self, _parent: Option<Root>, _index: u32) -> Option<Root> {
-        match *self {}
-    }
-
-    /// One of the file's own messages, by its full name or by that name without the package.
-    pub fn named(&self, _name: &str) -> Option<Root> {
-        match *self {}
-    }
-
-    /// One of the file's own messages, by its place among their sorted full names, as Glue counts.
-    pub fn sorted(&self, _index: u32) -> Option<Root> {
-        match *self {}
+impl From<Flaw> for super::Flaw {
+    fn from(flaw: Flaw) -> Self {
+        Self::Protobuf(flaw)
     }
 }
 
-pub(super) fn canonical_text(_text: &str, _imports: &[Import]) -> Result<String, SchemaError> {
-    Err(unsupported())
+pub(super) fn canonical_text(text: &str, imports: &[Import]) -> Result<String, SchemaError> {
+    canonical(text, imports).map(|(text, _)| text)
 }
 
-pub(super) fn decode(_text: &str, _imports: &[Import], _: Root, _payload: &[u8]) -> Result<Vec<Leaf>, SchemaError> {
-    Err(unsupported())
+/// The schema as a base64 `FileDescriptorProto`, which a registry serves for `format=serialized`.
+pub fn serialized(text: &str, imports: &[Import]) -> Result<String, SchemaError> {
+    Ok(BASE64_STANDARD.encode(canonical(text, imports)?.1.encode()))
 }
 
-fn unsupported() -> SchemaError {
-    SchemaError("Protobuf schemas are not supported".into())
+/// Linking the printed text again refuses the descriptors that no valid text can spell.
+fn canonical(text: &str, imports: &[Import]) -> Result<(String, Linked), SchemaError> {
+    let text = link::without_panic(|| print::file(&Linked::new(text, imports, Options::All)?))?;
+    let linked = Linked::new(&text, imports, Options::All)?;
+    Ok((text, linked))
 }
+
+pub(super) fn decode(text: &str, imports: &[Import], root: Root, payload: &[u8]) -> Result<Vec<Leaf>, SchemaError> {
+    Ok(Program::compile(text, imports)?.decode(root, payload))
+}
+
+#[cfg(test)]
+mod tests;

@@ -2,6 +2,9 @@
 //!
 //! Each step takes the unread input and returns what is left of it, or `None` after noting a flaw.
 
+use std::hint::cold_path;
+use std::num::NonZeroU32;
+
 use super::program::{Enum, Message, Op, Program, Slot};
 use super::wire::{self, PREFIX_BITS, Tag};
 use super::{DEPTH_MAX, Flaw as Own};
@@ -15,8 +18,8 @@ impl Program {
         let message = self.messages.get(root.0 as usize).ok_or(Own::NoMessage)?;
         let padded = payload.padded(WINDOW);
         let mut walk = Walk::<(), false>::new(self, policy);
-        match walk.message(message, padded, padded.len() - payload.len, DEPTH_MAX, None) {
-            Some(_) if !walk.may_lack_required => Ok(()),
+        match walk.message(message, padded, padded.len() - payload.len) {
+            Some(()) if !walk.may_lack_required => Ok(()),
             _ => self.walk_exactly::<()>(message, payload.bytes(), policy).map_err(|fault| fault.flaw),
         }
     }
@@ -31,10 +34,10 @@ impl Program {
     #[cold]
     fn walk_exactly<T: Notes>(&self, message: &Message, payload: &[u8], policy: Policy) -> Result<(), Fault> {
         let mut walk = Walk::<T, true>::new(self, policy);
-        let verdict = match walk.message(message, payload, 0, DEPTH_MAX, None) {
+        let verdict = match walk.message(message, payload, 0) {
             None => Err(walk.flaw),
-            Some(_) if walk.may_lack_required => self.check_required(message, &[payload], &mut walk.trail),
-            Some(_) => Ok(()),
+            Some(()) if walk.may_lack_required => self.check_required(message, &[payload], &mut walk.trail),
+            Some(()) => Ok(()),
         };
         verdict.map_err(|flaw| Fault { path: walk.trail.into_path(), flaw, expected: walk.expected })
     }
@@ -68,6 +71,7 @@ impl Notes for Vec<Step> {
 struct Walk<'p, T, const EXACT: bool> {
     program: &'p Program,
     policy: Policy,
+    levels_left: u32,
     /// A message lacked a required field, which another part of it may have.
     may_lack_required: bool,
     flaw: Flaw,
@@ -81,49 +85,60 @@ impl<'p, T: Notes, const EXACT: bool> Walk<'p, T, EXACT> {
     #[inline]
     fn new(program: &'p Program, policy: Policy) -> Self {
         let (flaw, trail) = (Own::Tag.into(), T::default());
-        Self { program, policy, may_lack_required: false, flaw, trail, expected: None, packed_index: 0 }
+        Self {
+            program,
+            policy,
+            levels_left: DEPTH_MAX,
+            may_lack_required: false,
+            flaw,
+            trail,
+            expected: None,
+            packed_index: 0,
+        }
+    }
+
+    /// Reads a message that ends where `after` bytes are left.
+    #[inline(always)]
+    fn message(&mut self, message: &'p Message, input: &[u8], after: usize) -> Option<()> {
+        self.fields(message, input, after, None)?;
+        if self.policy.has_strict_values
+            && let Some(well_known) = message.well_known
+            && let Err(flaw) = well_known.check(&input[..input.len() - after])
+        {
+            return self.fail(flaw);
+        }
+        Some(())
     }
 
     /// Reads fields until `after` bytes are left, or for a group, until the tag that ends it.
     #[inline(never)]
-    fn message<'a>(
+    fn fields<'a>(
         &mut self,
         message: &'p Message,
         start: &'a [u8],
         after: usize,
-        levels_left: u32,
-        mut open_group: Option<u32>,
+        mut group_end: Option<NonZeroU32>,
     ) -> Option<&'a [u8]> {
         let (mut input, mut required_bits) = (start, 0);
         while input.len() > after {
             let (tag, value) = self.varint::<PREFIX_BITS>(input, "a tag")?;
             let tag = Tag(tag as u32);
-            let slot = match message.slots.get(tag.number() as usize) {
-                Some(slot) if slot.wire_type == tag.wire_type() => slot,
-                _ => message.slot(tag),
-            };
-            required_bits |= slot.required_bit;
-            let rest = match slot.op {
-                Op::Int32 => self.int32(value),
-                Op::Uint32 => self.uint32(value),
-                Op::Varint64 => self.varint64(value),
-                Op::Fixed32 => self.skip(value, 4),
-                Op::Fixed64 => self.skip(value, 8),
-                Op::OpenEnum | Op::ClosedEnum => self.enum_number(slot, value),
-                Op::String => self.text(value),
-                Op::Bytes => self.length(value, "bytes value").map(|(len, rest)| &rest[len..]),
-                Op::Message => self.nested(slot, value, levels_left),
-                Op::Packed => self.packed(slot, value),
-                Op::Group => self.group(slot, tag, value, after, levels_left),
-                Op::GroupEnd if open_group == Some(tag.number()) => {
-                    (input, open_group) = (value, None);
+            let rest = match message.slots.get(tag.number() as usize) {
+                Some(slot) if slot.wire_type == tag.wire_type() => {
+                    required_bits |= slot.required_bit;
+                    self.common_value(slot, tag, value, after)
+                }
+                _ if group_end.is_some_and(|end| end.get() == tag.0) => {
+                    cold_path();
+                    (input, group_end) = (value, None);
                     break;
                 }
-                Op::GroupEnd => return self.fail(Own::GroupEnd),
-                Op::BadTag => return self.fail(Own::Tag),
-                Op::Unknown if !self.policy.allows_unknown_fields => self.fail(Own::UnknownField),
-                Op::Unknown | Op::Foreign => self.undeclared(tag, value, levels_left),
-                Op::WrongWireType => self.fail(Own::WireType),
+                _ => {
+                    cold_path();
+                    let slot = message.slot(tag);
+                    required_bits |= slot.required_bit;
+                    self.value(slot, tag, value, after)
+                }
             };
             let Some(rest) = rest else {
                 if T::ARE_KEPT {
@@ -133,41 +148,83 @@ impl<'p, T: Notes, const EXACT: bool> Walk<'p, T, EXACT> {
             };
             input = rest;
         }
-        if input.len() < after || open_group.is_some() {
+        if input.len() < after || group_end.is_some() {
             return self.fail(Flaw::Truncated("the end of a group"));
         }
-        if required_bits != message.required_bits {
-            self.may_lack_required = true;
-        }
-        if self.policy.has_strict_values
-            && let Some(well_known) = message.well_known
-            && let Err(flaw) = well_known.check(&start[..start.len() - input.len()])
-        {
-            return self.fail(flaw);
-        }
+        self.may_lack_required |= required_bits != message.required_bits;
         Some(input)
     }
 
+    /// A shortcut to [`Self::value`]. These few tests are faster than a jump through a table.
     #[inline(always)]
-    fn nested<'a>(&mut self, slot: &Slot, input: &'a [u8], levels_left: u32) -> Option<&'a [u8]> {
-        let (body, rest) = self.enclosed(input, "message")?;
-        let levels_left = self.descend(levels_left)?;
-        let after = if EXACT { 0 } else { rest.len() };
-        self.message(&self.program.messages[slot.target as usize], body, after, levels_left, None)?;
-        Some(rest)
+    fn common_value<'a>(&mut self, slot: &Slot, tag: Tag, input: &'a [u8], after: usize) -> Option<&'a [u8]> {
+        if slot.wire_type == wire::SIZED {
+            if slot.op == Op::String {
+                return self.text(input);
+            } else if slot.op == Op::Message {
+                return self.nested(slot, input);
+            } else if let [len @ ..0x80, rest @ ..] = input
+                && slot.op == Op::Bytes
+                && let Some(rest) = rest.get(usize::from(*len)..)
+            {
+                return Some(rest);
+            }
+        } else if slot.wire_type == wire::VARINT {
+            if slot.op == Op::Varint64 {
+                return self.varint64(input);
+            } else if matches!(slot.op, Op::OpenEnum | Op::ClosedEnum) {
+                return self.enum_number(slot, input);
+            } else if let Some(rest) = scan::after_short_varint::<32>(input) {
+                return Some(rest);
+            }
+        } else if slot.op == Op::Fixed64 {
+            return self.skip(input, 8);
+        } else if slot.op == Op::Fixed32 {
+            return self.skip(input, 4);
+        }
+        self.value(slot, tag, input, after)
     }
 
     #[inline(never)]
-    fn group<'a>(
-        &mut self,
-        slot: &Slot,
-        tag: Tag,
-        input: &'a [u8],
-        after: usize,
-        levels_left: u32,
-    ) -> Option<&'a [u8]> {
-        let levels_left = self.descend(levels_left)?;
-        self.message(&self.program.messages[slot.target as usize], input, after, levels_left, Some(tag.number()))
+    fn value<'a>(&mut self, slot: &Slot, tag: Tag, mut input: &'a [u8], after: usize) -> Option<&'a [u8]> {
+        match slot.op {
+            Op::Int32 => self.int32(input),
+            Op::Uint32 => self.uint32(input),
+            Op::Varint64 => self.varint64(input),
+            Op::Fixed32 => self.skip(input, 4),
+            Op::Fixed64 => self.skip(input, 8),
+            Op::OpenEnum | Op::ClosedEnum => self.enum_number(slot, input),
+            Op::String => self.text(input),
+            Op::Bytes => self.length(input, "bytes value").map(|(len, rest)| &rest[len..]),
+            Op::Message => self.nested(slot, input),
+            Op::Packed => self.packed(slot, input),
+            Op::Group => {
+                let end = NonZeroU32::new(tag.with_wire_type(wire::GROUP_END).0);
+                self.descend(slot, |walk, group| walk.fields(group, input, after, end))
+            }
+            Op::GroupEnd => self.fail(Own::GroupEnd),
+            Op::BadTag => self.fail(Own::Tag),
+            Op::WrongWireType => self.fail(Own::WireType),
+            Op::Unknown if !self.policy.allows_unknown_fields => self.fail(Own::UnknownField),
+            Op::Unknown | Op::Foreign => {
+                wire::take_value(&mut input, tag, self.levels_left).map_or_else(|flaw| self.fail(flaw), |_| Some(input))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn nested<'a>(&mut self, slot: &Slot, input: &'a [u8]) -> Option<&'a [u8]> {
+        let (body, rest) = self.enclosed(input, "message")?;
+        self.descend(slot, |walk, message| walk.message(message, body, if EXACT { 0 } else { rest.len() }))?;
+        Some(rest)
+    }
+
+    #[inline(always)]
+    fn descend<R>(&mut self, slot: &Slot, read: impl FnOnce(&mut Self, &'p Message) -> Option<R>) -> Option<R> {
+        self.levels_left = self.levels_left.checked_sub(1).or_else(|| self.fail(Flaw::TooDeep(DEPTH_MAX)))?;
+        let read = read(self, &self.program.messages[slot.target as usize]);
+        self.levels_left += 1;
+        read
     }
 
     #[inline(never)]
@@ -196,11 +253,6 @@ impl<'p, T: Notes, const EXACT: bool> Walk<'p, T, EXACT> {
             (items, index) = (left, index + 1);
         }
         if items.len() == after { Some(rest) } else { self.fail(Flaw::Truncated("a number")) }
-    }
-
-    #[inline(never)]
-    fn undeclared<'a>(&mut self, tag: Tag, mut input: &'a [u8], levels_left: u32) -> Option<&'a [u8]> {
-        wire::take_value(&mut input, tag, levels_left).map_or_else(|flaw| self.fail(flaw), |_| Some(input))
     }
 
     #[inline(always)]
@@ -281,7 +333,10 @@ impl<'p, T: Notes, const EXACT: bool> Walk<'p, T, EXACT> {
         match input {
             [only @ ..0x80, rest @ ..] => Some((u64::from(*only), rest)),
             [low, high @ ..0x80, rest @ ..] => Some((u64::from(low & 0x7f) | u64::from(*high) << 7, rest)),
-            _ => self.long_varint::<BITS>(input, what),
+            _ => {
+                cold_path();
+                self.long_varint::<BITS>(input, what)
+            }
         }
     }
 
@@ -296,19 +351,17 @@ impl<'p, T: Notes, const EXACT: bool> Walk<'p, T, EXACT> {
     }
 
     #[inline(always)]
-    fn descend(&mut self, levels_left: u32) -> Option<u32> {
-        levels_left.checked_sub(1).or_else(|| self.fail(Flaw::TooDeep(DEPTH_MAX)))
-    }
-
-    #[inline(always)]
     fn fail<R>(&mut self, flaw: impl Into<Flaw>) -> Option<R> {
-        std::hint::cold_path();
+        cold_path();
         self.flaw = flaw.into();
         None
     }
 
     /// Adds the field that failed to the path. `before` is the fields that came before it.
     fn note_field(&mut self, message: &Message, before: &[u8], tag: Tag, mut value: &[u8]) {
+        if matches!(message.slot(tag).op, Op::BadTag | Op::GroupEnd) {
+            return;
+        }
         let Some(field) = message.field(tag.number()) else { return self.trail.push_step(|| tag.step()) };
         if matches!(self.flaw, Flaw::Protobuf(Own::WireType | Own::EnumNumber)) && self.expected.is_none() {
             self.expected = Some(format!("expected {}", self.program.type_name(field)));

@@ -3,7 +3,7 @@
 //! Records name their message by its place, so the messages keep their order, and so do the ones
 //! that maps and groups declare among them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use prost_reflect::prost_types::FieldDescriptorProto;
 use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
@@ -34,7 +34,11 @@ pub(super) fn file(linked: &Linked) -> Result<String, SchemaError> {
     if !file.package_name().is_empty() {
         printer.line(&format!("package {};", file.package_name()));
     }
+    let mut imported = HashSet::new();
     for (path, place) in imports.paths.iter().zip(0..) {
+        if !imported.insert(path) {
+            return Err(SchemaError(format!("{path:?} is imported twice")));
+        }
         let kinds = [("public ", &imports.public), ("weak ", &imports.weak)];
         let kind = kinds.iter().find(|(_, places)| places.contains(&place)).map_or("", |(kind, _)| kind);
         printer.line(&format!("import {kind}{};", quoted(path)));
@@ -78,10 +82,12 @@ impl Printer<'_> {
             let options = part_at(self.file, &[message.path(), &[EXTENSION_RANGES, place]].concat());
             let options = options.and_then(|range| range.fields().find_map(|(_, value)| value.as_message()));
             let options = bracketed(options.map(|options| self.options.settings(options)).unwrap_or_default());
-            self.line(&format!(
-                "extensions {}{options};",
-                span(range.start(), range.end().saturating_sub(1), FIELD_NUMBER_MAX)
-            ));
+            let mut numbers = span(range.start(), range.end().saturating_sub(1), FIELD_NUMBER_MAX);
+            // protox cannot parse options after a single number.
+            if !options.is_empty() && !numbers.contains("to") {
+                numbers = format!("{numbers} to {numbers}");
+            }
+            self.line(&format!("extensions {numbers}{options};"));
         }
         let reserved = proto.reserved_range.iter();
         let reserved = reserved.map(|range| span(range.start(), range.end().saturating_sub(1), FIELD_NUMBER_MAX));
@@ -172,7 +178,12 @@ impl Printer<'_> {
                 };
                 let input = side(method.is_client_streaming(), method.input());
                 let output = side(method.is_server_streaming(), method.output());
-                printer.block(&format!("rpc {}{input} returns {output}", method.name()), |printer| {
+                let head = format!("rpc {}{input} returns {output}", method.name());
+                if printer.options.settings(&method.options()).is_empty() {
+                    printer.line(&format!("{head};"));
+                    return Ok(());
+                }
+                printer.block(&head, |printer| {
                     printer.option_statements(&method.options());
                     Ok(())
                 })

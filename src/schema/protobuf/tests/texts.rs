@@ -37,6 +37,13 @@ fn an_option_keeps_its_meaning_where_a_package_hides_its_name() {
 }
 
 #[test]
+fn a_repeated_import_can_be_checked_but_not_stored() {
+    let text = proto3(&r#"import "google/type/date.proto";"#.repeat(2)) + "message M {}";
+    assert_eq!(verdict(&compile(&text), ""), "ok");
+    assert_eq!(canonical_text(&text, &[]).unwrap_err().0, r#""google/type/date.proto" is imported twice"#);
+}
+
+#[test]
 fn the_serialized_form_is_a_plain_descriptor() {
     let text = proto3(r#"import public "confluent/types/decimal.proto"; message M { confluent.type.Decimal d = 1; }"#);
     let file = FileDescriptorProto::decode(&*BASE64_STANDARD.decode(serialized(&text, &[]).unwrap()).unwrap()).unwrap();

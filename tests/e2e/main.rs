@@ -9,8 +9,8 @@ mod clients;
 mod commands;
 #[cfg(feature = "demo")]
 mod demo;
+mod disguised_broker;
 mod evasion;
-mod future_broker;
 mod kills;
 mod limits;
 mod outside_registry;

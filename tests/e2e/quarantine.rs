@@ -26,7 +26,7 @@ pub fn idempotent(cluster: &Cluster) -> impl Fn(i32, &[Vec<u8>]) -> Vec<u8> + us
     move |base, values| batch_as(values, Codec::Lz4, Sequence { base, ..first })
 }
 
-fn dispositions(cluster: &Cluster, topic: &Topic) -> Vec<Disposition> {
+pub fn dispositions(cluster: &Cluster, topic: &Topic) -> Vec<Disposition> {
     let read = |(_, content): (_, Vec<u8>)| Entry::read(&Record::of(&content).unwrap()).unwrap().unwrap().disposition;
     cluster.records(&topic.quarantine(), 0).into_iter().map(read).collect()
 }

@@ -4,12 +4,14 @@
 use std::path::Path;
 
 use base64::Engine;
-use schemagate::schema::{Definition, Import};
+use schemagate::schema::{Definition, Format, Import};
 use serde::Deserialize;
 
 pub struct Case {
     pub name: String,
     pub definition: Definition,
+    /// For Protobuf, the message's full name and its indexes.
+    pub message: Option<(String, Vec<u8>)>,
     pub records: Vec<Record>,
 }
 
@@ -32,11 +34,10 @@ impl Record {
 }
 
 /// `None` if the variable is not set.
-pub fn avro_cases() -> Option<Vec<Case>> {
+pub fn cases() -> Option<Vec<Case>> {
     let payloads = Path::new(&std::env::var_os("SCHEMAGATE_VECTORS")?).join("payloads");
     let folders = std::fs::read_dir(&payloads).unwrap_or_else(|error| panic!("{}: {error}", payloads.display()));
     let mut names: Vec<_> = folders.map(|folder| folder.unwrap().file_name().into_string().unwrap()).collect();
-    names.retain(|name| name.starts_with("avro-"));
     names.sort();
     Some(names.into_iter().map(|name| read_case(&payloads.join(&name), name)).collect())
 }
@@ -44,7 +45,10 @@ pub fn avro_cases() -> Option<Vec<Case>> {
 fn read_case(folder: &Path, name: String) -> Case {
     #[derive(Deserialize)]
     struct About {
+        format: Format,
         schema: String,
+        message: Option<String>,
+        message_indexes: Option<Vec<u8>>,
         references: Vec<Reference>,
     }
     #[derive(Deserialize)]
@@ -57,5 +61,6 @@ fn read_case(folder: &Path, name: String) -> Case {
     let imports =
         about.references.into_iter().map(|Reference { name, file }| Import { name, text: read(&file) }).collect();
     let records = read("records.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    Case { name, definition: Definition { text: read(&about.schema), imports, ..Definition::default() }, records }
+    let definition = Definition { format: about.format, text: read(&about.schema), imports };
+    Case { name, definition, message: about.message.zip(about.message_indexes), records }
 }

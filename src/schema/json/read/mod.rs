@@ -3,21 +3,23 @@
 
 mod keys;
 mod scalar;
+mod stops;
 
 use std::cell::RefCell;
 
 use keys::KeyTable;
+use stops::Stops;
 
 use super::Flaw;
 use super::tape::{Document, Kind, Node, Span, Token};
 use crate::schema;
 
 /// How deep arrays and objects may nest. It bounds all recursion over a payload.
-pub const DEPTH_MAX: u32 = 128;
+const DEPTH_MAX: u32 = 128;
 /// Their tokens take 48 MiB.
 pub const VALUES_MAX: usize = 1 << 21;
-/// What each of a thread's two buffers may keep between payloads.
-const KEPT_BYTES_MAX: usize = 1 << 20;
+/// What a thread's buffers may keep between payloads.
+const KEPT_BYTES_MAX: usize = 2 << 20;
 /// The `next` of a token whose value has not ended.
 const UNFINISHED: u32 = u32::MAX;
 
@@ -34,6 +36,7 @@ pub struct Failure {
 struct Reader {
     tokens: Vec<Token>,
     unescaped: String,
+    stops: Stops,
     keys: KeyTable,
     failure: Option<Failure>,
 }
@@ -77,6 +80,7 @@ impl Reader {
                 (payload.utf8_chunks().next().map_or("", |chunk| chunk.valid()), Some(schema::Flaw::NotUtf8("JSON")))
             }
         };
+        self.stops.mark(text);
         let is_whole = self.value(text, 0, (Span::default(), false), 0).and_then(|end| {
             let (end, _) = skip_space(text, end);
             if end == text.len() { Some(()) } else { self.fail(end, Flaw::Syntax("the end of the payload")) }
@@ -204,7 +208,7 @@ impl Reader {
     }
 
     fn kept_bytes(&self) -> usize {
-        (self.tokens.capacity() * size_of::<Token>()).max(self.unescaped.capacity())
+        self.tokens.capacity() * size_of::<Token>() + self.unescaped.capacity() + self.stops.capacity_bytes()
     }
 }
 

@@ -1,7 +1,5 @@
 //! Strings, numbers and literals.
 
-use wide::u8x16;
-
 use super::{Reader, byte_at};
 use crate::schema::json::Flaw;
 use crate::schema::json::tape::{Kind, Span};
@@ -10,7 +8,7 @@ impl Reader {
     /// Starts after the opening quote. Returns the content, and whether it had escapes.
     #[inline(always)]
     pub(super) fn string(&mut self, text: &str, start: usize) -> Option<((Span, bool), usize)> {
-        let end = plain_run_end(text, start);
+        let end = self.stops.next_from(start);
         if byte_at(text, end) == b'"' {
             return Some(((Span::between(start, end), false), end + 1));
         }
@@ -31,7 +29,7 @@ impl Reader {
                 _ => return self.fail(end, Flaw::Syntax("an escape for a control character")),
             };
             self.unescaped.push(character);
-            end = plain_run_end(text, start);
+            end = self.stops.next_from(start);
         }
     }
 
@@ -71,8 +69,7 @@ impl Reader {
 
     #[inline(always)]
     fn digits(&mut self, text: &str, start: usize) -> Option<usize> {
-        let others = |bytes: u8x16| (bytes - u8x16::splat(b'0')).simd_ge(u8x16::splat(10));
-        match find(text, start, others) {
+        match digits_end(text, start) {
             end if end == start => self.fail(start, Flaw::Syntax("a digit")),
             end => Some(end),
         }
@@ -95,31 +92,16 @@ fn utf16_unit(text: &str, at: usize) -> Option<u16> {
     digits.iter().try_fold(0, |high, &digit| Some(high << 4 | char::from(digit).to_digit(16)? as u16))
 }
 
-/// The offset of the next quote, backslash or control character.
 #[inline(always)]
-fn plain_run_end(text: &str, at: usize) -> usize {
-    find(text, at, |bytes| {
-        bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | bytes.simd_le(u8x16::splat(0x1f))
-    })
-}
-
-/// The offset of the first byte that `marks` marks. It must mark zero, which stands for the end.
-#[inline(always)]
-fn find(text: &str, mut at: usize, marks: impl Fn(u8x16) -> u8x16) -> usize {
-    loop {
-        let bytes = text.as_bytes().get(at..at + 16).and_then(<[u8]>::as_array).copied();
-        match marks(u8x16::from_array(bytes.unwrap_or_else(|| padded_tail(text, at)))).to_bitmask() {
-            0 => at += 16,
-            marked => return at + marked.trailing_zeros() as usize,
+fn digits_end(text: &str, mut at: usize) -> usize {
+    let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
+    while let Some(bytes) = text.as_bytes().get(at..).and_then(<[u8]>::first_chunk) {
+        // A digit becomes its value, and adding 0x76 takes any larger one into the top bit.
+        let values = u64::from_le_bytes(*bytes) ^ each(b'0');
+        match (values | values.wrapping_add(each(0x76))) & each(0x80) {
+            0 => at += 8,
+            others => return at + others.trailing_zeros() as usize / 8,
         }
     }
-}
-
-/// The fewer than 16 bytes from `at` on, then zeros.
-#[cold]
-fn padded_tail(text: &str, at: usize) -> [u8; 16] {
-    let Some(last) = text.as_bytes().last_chunk() else {
-        return std::array::from_fn(|index| byte_at(text, at + index));
-    };
-    u128::from_le_bytes(*last).unbounded_shr(8 * (at + 16 - text.len()) as u32).to_le_bytes()
+    (at..text.len()).find(|&at| !byte_at(text, at).is_ascii_digit()).unwrap_or(text.len())
 }

@@ -6,8 +6,12 @@ use jsonschema::{Registry, Uri};
 use serde_json::Value;
 
 /// How many subschemas may apply to one value, one through the other. The validator follows such a
-/// chain on the stack without looking at the payload, so the budget cannot stop it midway.
-const CHAIN_MAX: usize = 1000;
+/// chain on the stack without looking at the payload, so the budget cannot stop it midway. With
+/// `unevaluatedProperties`, compiling one also takes time that is cubic in its length.
+const CHAIN_MAX: usize = 400;
+
+/// The library compiles a subschema once for each way in which the dynamic anchors above it can be bound.
+const BINDINGS_MAX: usize = 1024;
 
 /// A subschema, by its place in memory.
 type Vertex = *const Value;
@@ -17,6 +21,7 @@ const ANY_ANCHOR: Vertex = std::ptr::null();
 pub fn audit(registry: &Registry, address: &Uri<String>) -> Result<(), String> {
     let root = registry.resolver(address.clone()).lookup("").map_err(|error| error.to_string())?;
     let (mut pending, mut seen, mut links) = (vec![root.into_inner()], HashSet::new(), Vec::new());
+    let mut anchor_counts = HashMap::<_, usize>::new();
     while let Some((schema, resolver, draft)) = pending.pop() {
         if !seen.insert(schema as Vertex) {
             continue;
@@ -34,12 +39,18 @@ pub fn audit(registry: &Registry, address: &Uri<String>) -> Result<(), String> {
         if schema["$dynamicAnchor"].is_string() || schema["$recursiveAnchor"] == true {
             links.push((ANY_ANCHOR, schema));
         }
+        if let Some(name) = schema["$dynamicAnchor"].as_str() {
+            *anchor_counts.entry(name).or_default() += 1;
+        }
         links.extend(applied_in_place(schema).map(|child| (schema as Vertex, child as Vertex)));
         for child in draft.subresources_of(schema).chain(applied_in_place(schema)) {
             let draft = draft.detect(child);
             let inner = resolver.in_subresource(draft.create_resource_ref(child));
             pending.push((child, inner.unwrap_or_else(|_| resolver.clone()), draft));
         }
+    }
+    if anchor_counts.values().fold(1usize, |bindings, count| bindings.saturating_mul(count + 1)) > BINDINGS_MAX {
+        return Err(format!("its dynamic anchors can be bound in more than {BINDINGS_MAX} ways"));
     }
     if longest_chain(&links) > CHAIN_MAX {
         return Err(format!("more than {CHAIN_MAX} subschemas apply to one value through a chain of references"));

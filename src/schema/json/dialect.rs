@@ -1,7 +1,9 @@
 //! Rewrites a schema into what its draft allows, where it is written loosely but its meaning is clear.
 
+use std::collections::HashSet;
+
 use jsonschema::Draft;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 type Keywords = Map<String, Value>;
 
@@ -25,6 +27,11 @@ pub fn named_draft(keywords: &Keywords) -> Option<Draft> {
 
 /// Mends the keywords of one subschema, and none below it.
 pub fn mend(keywords: &mut Keywords, draft: Draft) {
+    // Jackson names no draft, and refers to a class that it has already written by an `id`.
+    if let Some(id) = keywords.get("id").filter(|id| id.as_str().is_some_and(|id| id.starts_with("urn:jsonschema:"))) {
+        let id = id.clone();
+        keywords.entry(draft.id_keyword()).or_insert(id);
+    }
     keywords.retain(|name, value| !asks_nothing(name, value));
     if let Some(named) = keywords.get_mut("$schema") {
         *named = DRAFTS.iter().find(|known| known.0 == draft).map(|known| known.1).into();
@@ -33,6 +40,7 @@ pub fn mend(keywords: &mut Keywords, draft: Draft) {
         let Value::String(text) = value else { continue };
         match name.as_str() {
             "$ref" | "$id" | "id" => *text = as_uri(text),
+            "pattern" => *text = with_literals_escaped(text),
             "minimum"
             | "maximum"
             | "exclusiveMinimum"
@@ -55,6 +63,10 @@ pub fn mend(keywords: &mut Keywords, draft: Draft) {
             _ => {}
         }
     }
+    if let Some(Value::Object(schemas)) = keywords.get_mut("patternProperties") {
+        let mended = std::mem::take(schemas).into_iter().map(|(pattern, it)| (with_literals_escaped(&pattern), it));
+        *schemas = mended.collect();
+    }
     mend_bound(keywords, draft, "minimum", "exclusiveMinimum");
     mend_bound(keywords, draft, "maximum", "exclusiveMaximum");
     gather_required(keywords);
@@ -68,6 +80,31 @@ pub fn as_uri(text: &str) -> String {
         if is_allowed || byte == b'%' && starts_escape() { char::from(byte).into() } else { format!("%{byte:02X}") }
     });
     escaped.collect()
+}
+
+/// Escapes what ECMAScript takes literally (Annex B) and the library would refuse or misread: the dash
+/// in `[\w-.]`, a brace that starts no count, and `\<` and `\>`.
+fn with_literals_escaped(pattern: &str) -> String {
+    let is_class = |text: &str| matches!(text.as_bytes(), [b'\\', b'd' | b'D' | b's' | b'S' | b'w' | b'W', ..]);
+    let is_count = |text: &str| {
+        let after_bounds = text.trim_start_matches(|it: char| it.is_ascii_digit() || it == ',');
+        text.starts_with(|it: char| it.is_ascii_digit()) && after_bounds.starts_with('}')
+    };
+    let (mut escaped, mut rest, mut previous, mut is_in_brackets) = (String::new(), pattern, "", false);
+    while !rest.is_empty() {
+        let atom;
+        (atom, rest) = rest.split_at(rest.ceil_char_boundary(1 + usize::from(rest.starts_with('\\'))));
+        escaped += match atom {
+            r"\<" => r"\x3C",
+            r"\>" => r"\x3E",
+            "-" if is_in_brackets && (is_class(previous) || is_class(rest)) => r"\-",
+            "{" if !is_count(rest) && !matches!(previous, r"\p" | r"\P" | r"\u" | r"\x") => r"\{",
+            _ => atom,
+        };
+        is_in_brackets = atom == "[" || is_in_brackets && atom != "]";
+        previous = atom;
+    }
+    escaped
 }
 
 fn asks_nothing(name: &str, value: &Value) -> bool {
@@ -90,7 +127,7 @@ fn mend_bound(keywords: &mut Keywords, draft: Draft, inclusive: &str, exclusive:
     match (keywords.get(exclusive).cloned(), draft) {
         (Some(Value::Number(bound)), Draft::Draft4) => {
             keywords.shift_remove(exclusive);
-            let both = serde_json::json!({inclusive: bound, exclusive: true});
+            let both = json!({inclusive: bound, exclusive: true});
             append(keywords, "allOf", vec![both]);
         }
         (Some(Value::Bool(is_exclusive)), Draft::Draft6 | Draft::Draft7 | Draft::Draft201909 | Draft::Draft202012) => {
@@ -113,7 +150,7 @@ fn gather_required(keywords: &mut Keywords) {
     let listed = keywords.get("required").and_then(Value::as_array).into_iter().flatten();
     let mut names: Vec<_> = listed.cloned().chain(required.map(|(name, _)| name.as_str().into())).collect();
     // The library counts on names being listed once.
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     names.retain(|name| seen.insert(name.to_string()));
     if let Some(Value::Array(listed)) = keywords.get_mut("required") {
         listed.clear();

@@ -109,8 +109,9 @@ impl Document {
             serde_json::from_str(without_byte_order_mark(text)).map_err(|error| format!("not JSON: {error}"))?;
         let (draft, id) = match &schema {
             Value::Object(keywords) => {
-                let id = ["$id", "id"].iter().find_map(|keyword| keywords.get(*keyword)?.as_str());
-                (dialect::named_draft(keywords).unwrap_or(draft), id.map(dialect::as_uri).unwrap_or_default())
+                let draft = dialect::named_draft(keywords).unwrap_or(draft);
+                let id = [draft.id_keyword(), "$id", "id"].iter().find_map(|keyword| keywords.get(*keyword)?.as_str());
+                (draft, id.map(dialect::as_uri).unwrap_or_default())
             }
             Value::Bool(_) => (draft, String::new()),
             _ => return Err("a schema must be an object, true or false".into()),
@@ -120,6 +121,7 @@ impl Document {
         let mut candidates = [resolve(name, id), Some(name.clone()), numbered].into_iter().flatten();
         let address = candidates.find(|address| taken.insert(address.to_string())).ok_or("its id is taken")?;
         if let Value::Object(keywords) = &mut schema {
+            // The address takes the id's place, so that the id is not resolved a second time.
             keywords.insert(draft.id_keyword().into(), format!("#{anchor}").into());
         }
         Ok(Self { address, draft, schema })

@@ -18,7 +18,6 @@ use std::collections::HashSet;
 pub(super) use decode::decode;
 use documents::Documents;
 use jsonschema::Validator;
-use jsonschema::error::ValidationErrorKind;
 use node::Taped;
 pub(super) use print::canonical_text;
 use tape::Node;
@@ -73,7 +72,7 @@ impl From<Flaw> for super::Flaw {
 impl Program {
     pub fn compile(text: &str, imports: &[Import]) -> Result<Self, SchemaError> {
         let compile = || Documents::parse(text, imports)?.compile();
-        // The library is large, and asserts things about schemas that it has not seen the meta-schema accept.
+        // The library expects schemas that a meta-schema has accepted, and may panic on others.
         let compiled = std::panic::catch_unwind(compile).unwrap_or_else(|_| Err("the validator failed on it".into()));
         compiled.map_err(|cause| SchemaError(explain::one_short_line(&cause)))
     }
@@ -111,10 +110,7 @@ impl Program {
             return Ok(());
         }
         // Only an error tells a match that ran out of backtracks from one that failed.
-        let is_undecided = || {
-            let error = validator.validate(root).err();
-            error.is_some_and(|error| matches!(error.kind(), ValidationErrorKind::BacktrackLimitExceeded { .. }))
-        };
+        let is_undecided = || validator.validate(root).is_err_and(|error| pattern::ran_out_of_backtracks(&error));
         if self.has_backtracking_names && budget::within(payload_bytes, is_undecided) == Ok(true) {
             return Err(Flaw::TooMuchBacktracking);
         }

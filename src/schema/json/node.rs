@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::budget;
 use super::number::Number;
+use super::read::VALUES_MAX;
 use super::tape::{Children, Document, Kind, Node, Span, Token};
 
 pub struct Taped;
@@ -22,8 +23,8 @@ impl json::Json for Taped {
     type StringBuffer = ();
 
     // A look-up is itself a pass over the members, so one pass for all names is never worse.
-    const KEYS_PER_LOOKUP: usize = 1 << 21;
-    const MEMBERS_PER_PROPERTY: usize = 1 << 21;
+    const KEYS_PER_LOOKUP: usize = VALUES_MAX;
+    const MEMBERS_PER_PROPERTY: usize = VALUES_MAX;
     const ACYCLIC: bool = true;
 
     fn prepare_key(key: &str) -> Box<str> {

@@ -68,6 +68,10 @@ pub fn backtracking_keyword<'a>(
     Ok(Box::new(keyword))
 }
 
+pub fn ran_out_of_backtracks(error: &ValidationError) -> bool {
+    matches!(error.kind(), ValidationErrorKind::BacktrackLimitExceeded { .. })
+}
+
 impl Backtracking {
     fn compile(&self, limit: usize) -> Result<Validator, ValidationError<'static>> {
         compile(&self.pattern, PatternOptions::fancy_regex().backtrack_limit(limit), PatternCache::new())
@@ -87,7 +91,7 @@ impl<'i> Keyword<'i, Taped> for Backtracking {
             budget::spend_or(limit as u64 * steps_each, Flaw::TooMuchBacktracking);
             match validator.get_or_init(|| self.compile(limit).expect("it compiled with another limit")).validate(&text)
             {
-                Err(error) if matches!(error.kind(), ValidationErrorKind::BacktrackLimitExceeded { .. }) => {}
+                Err(error) if ran_out_of_backtracks(&error) => {}
                 verdict => return verdict.is_ok(),
             }
         }

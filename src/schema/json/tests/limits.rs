@@ -65,11 +65,11 @@ fn no_chain_of_references_overflows_the_stack() {
                 let error = definition(chain(5000, wrap, last), &[]).compile().unwrap_err();
                 assert!(error.0.contains("chain of references"), "{error}");
             }
-            let longest = compile(chain(498, wrap, json!({"type": "array", "items": {"$ref": "#"}})));
+            let longest = compile(chain(198, wrap, json!({"type": "array", "items": {"$ref": "#"}})));
             assert_eq!((flaw(&longest, "[]"), flaw(&longest, "1")), (None, MISMATCH));
             assert_limit(&longest, nested(128, ""), Flaw::TooMuchRecursion);
         }
-        let through_items = compile(chain(5000, |next| json!({"type": "array", "items": next}), json!(true)));
+        let through_items = compile(chain(2000, |next| json!({"type": "array", "items": next}), json!(true)));
         assert_eq!(flaw(&through_items, nested(128, "1")), MISMATCH);
     });
 }
@@ -80,6 +80,17 @@ fn branches_that_double_at_each_level_end() {
     assert_tells_apart(definition(doubling, &[]), "null", "1");
     let items = json!({"type": "array", "items": {"$ref": "#"}});
     assert_tells_apart(definition(json!({"anyOf": [items, items]}), &[]), &nested(100, ""), &nested(100, "1"));
+}
+
+#[test]
+fn dynamic_anchors_cannot_multiply_without_end() {
+    let with_anchors = |count| {
+        let anchors: Map<_, _> =
+            (0..count).map(|n| (format!("d{n}"), json!({"$dynamicAnchor": format!("a{n}")}))).collect();
+        definition(json!({"$schema": DRAFT_2020, "$dynamicRef": "#a0", "$defs": anchors}), &[]).compile()
+    };
+    assert_eq!(flaw(&with_anchors(10).unwrap(), "1"), None);
+    assert!(with_anchors(11).unwrap_err().0.contains("dynamic anchors"));
 }
 
 #[test]

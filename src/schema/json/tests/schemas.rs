@@ -47,6 +47,11 @@ fn loosely_written_schemas_mean_what_they_say() {
         (json!({"maximum": 0, "exclusiveMaximum": false}), "0", "1"),
         (json!({"$schema": DRAFT_4, "exclusiveMinimum": 0}), "1", "0"),
         (json!({"$schema": DRAFT_2020, "items": [string], "additionalItems": false}), r#"["a"]"#, r#"["a",1]"#),
+        (
+            json!({"properties": {"a": {"id": "urn:jsonschema:A", "type": "null"}, "b": {"$ref": "urn:jsonschema:A"}}}),
+            r#"{"b":null}"#,
+            r#"{"b":1}"#,
+        ),
         (json!({"maxLength": "1"}), r#""a""#, r#""ab""#),
         (json!({"additionalProperties": "false"}), "{}", r#"{"a":1}"#),
         (json!({"type": "string", "contentEncoding": "base64", "contentMediaType": "application/json"}), r#""!""#, "1"),

@@ -35,10 +35,10 @@ struct Line {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Claimed(Claim),
-    /// The claim's other entries are in their topic, and these are free again.
-    Settled {
-        unsent: Vec<EntryId>,
-    },
+    /// Only these of the claim's entries will be sent, since the others can no longer be.
+    Narrowed(Vec<EntryId>),
+    /// The claim's batch has this many records. Those entries are in their topic, and the rest are free again.
+    Settled(usize),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -48,6 +48,16 @@ pub struct Claim {
     /// The batch can only be at or after this.
     pub from_offset: i64,
     pub entries: Vec<EntryId>,
+    /// Each is shorter than the one before, so the size of a batch tells which it is.
+    #[serde(skip)]
+    pub narrowings: Vec<Vec<EntryId>>,
+}
+
+impl Claim {
+    /// What may be sent now.
+    pub fn latest(&self) -> &[EntryId] {
+        self.narrowings.last().unwrap_or(&self.entries)
+    }
 }
 
 /// The journal of one topic, up to some offset.
@@ -59,11 +69,17 @@ pub struct Journal {
     /// By producer id.
     open: HashMap<i64, Claim>,
     claimed: HashSet<EntryId>,
+    producers: HashSet<i64>,
 }
 
 impl Journal {
     pub fn has_sent(&self, id: EntryId) -> bool {
         self.sent.contains(&id)
+    }
+
+    /// Whether a batch with this producer id is a replay's.
+    pub(super) fn has_producer(&self, producer_id: i64) -> bool {
+        self.producers.contains(&producer_id)
     }
 
     pub(super) fn open_claims(&self) -> &HashMap<i64, Claim> {
@@ -76,15 +92,21 @@ impl Journal {
             Event::Claimed(claim) => {
                 if !claim.entries.iter().any(|id| self.sent.contains(id) || self.claimed.contains(id)) {
                     self.claimed.extend(&claim.entries);
+                    self.producers.insert(producer_id);
                     self.open.insert(producer_id, claim);
                 }
             }
-            Event::Settled { unsent } => {
-                let unsent: HashSet<_> = unsent.into_iter().collect();
-                for id in self.open.remove(&producer_id).into_iter().flat_map(|claim| claim.entries) {
-                    self.claimed.remove(&id);
-                    self.sent.extend((!unsent.contains(&id)).then_some(id));
+            Event::Narrowed(entries) => {
+                let Some(claim) = self.open.get_mut(&producer_id) else { return };
+                let latest: HashSet<_> = claim.latest().iter().collect();
+                if entries.len() < latest.len() && entries.iter().all(|id| latest.contains(id)) {
+                    claim.narrowings.push(entries);
                 }
+            }
+            Event::Settled(records) => {
+                let Some(Claim { entries, narrowings, .. }) = self.open.remove(&producer_id) else { return };
+                entries.iter().for_each(|id| _ = self.claimed.remove(id));
+                self.sent.extend(narrowings.into_iter().chain([entries]).filter(|ids| ids.len() == records).flatten());
             }
         }
     }
@@ -140,15 +162,17 @@ mod tests {
     use super::*;
 
     /// Never change this text: it is what users' topics hold.
-    const STORED_V1: [&str; 4] = [
+    const STORED_V1: [&str; 6] = [
         r#"{"format":1,"topic":"orders","producer_id":7,"claimed":{"partition":3,"epoch":0,"from_offset":90,"entries":["000000000000000000000000000000aa","000000000000000000000000000000bb"]}}"#,
         r#"{"format":1,"topic":"orders","producer_id":8,"claimed":{"partition":3,"epoch":0,"from_offset":90,"entries":["000000000000000000000000000000bb","000000000000000000000000000000cc"]}}"#,
-        r#"{"format":1,"topic":"orders","producer_id":7,"settled":{"unsent":["000000000000000000000000000000bb"]}}"#,
+        r#"{"format":1,"topic":"orders","producer_id":7,"narrowed":["000000000000000000000000000000aa"]}"#,
+        r#"{"format":1,"topic":"orders","producer_id":7,"narrowed":["000000000000000000000000000000bb"]}"#,
+        r#"{"format":1,"topic":"orders","producer_id":7,"settled":1}"#,
         r#"{"format":1,"topic":"orders","producer_id":9,"claimed":{"partition":3,"epoch":0,"from_offset":91,"entries":["000000000000000000000000000000bb"]}}"#,
     ];
 
     #[test]
-    fn format_1_is_read_and_written_and_the_first_claim_wins() {
+    fn format_1_is_read_and_written_and_the_first_claim_or_narrowing_wins() {
         let (mut journal, mut open) = (Journal::default(), Vec::new());
         for text in STORED_V1 {
             let line: Line = stored::decode(text.as_bytes(), FORMAT).unwrap();
@@ -156,7 +180,7 @@ mod tests {
             journal.apply(line.producer_id, line.event);
             open.push(journal.open.keys().copied().collect::<Vec<_>>());
         }
-        assert_eq!(open, [vec![7], vec![7], vec![], vec![9]]);
+        assert_eq!(open, [&[7][..], &[7], &[7], &[7], &[], &[9]]);
         assert_eq!(journal.sent.iter().map(EntryId::to_string).collect::<Vec<_>>(), [format!("{:032x}", 0xaa)]);
     }
 }

@@ -3,13 +3,13 @@
 
 mod examiner;
 mod journal;
-mod keys;
 mod reading;
 pub mod replay;
 pub mod scan;
 mod sending;
 pub mod shelf;
 mod tally;
+mod target;
 
 use std::sync::Arc;
 

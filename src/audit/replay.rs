@@ -3,17 +3,15 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::take;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde::Serialize;
 
 use super::journal::Claim;
-use super::keys::Keys;
-use super::reading::persist;
 use super::sending::{Parcel, Sender, Trace};
 use super::shelf::{Choice, Shelf, Shelved};
+use super::target::Target;
 use super::{Auditor, Examiner, Finding, Tally};
 use crate::gate::rules::{self, Rule};
-use crate::kafka::now_ms;
 use crate::quarantine::EntryId;
 use crate::wire::batch::{HEADER_BYTES, Sequence};
 use crate::wire::record::Record;
@@ -54,112 +52,91 @@ pub struct Report {
     pub invalid: Tally<(&'static str, String), (u64, EntryId, String)>,
 }
 
-/// What a topic's settings mean for a replay.
-struct Target {
-    partitions: i32,
-    /// If it is compacted.
-    keys: Option<Keys>,
-    /// An older record would be refused or soon deleted, so it is sent with the present time.
-    age_ms_max: i64,
-}
-
 struct Replay<'a> {
     options: &'a Options,
+    /// The entry that `options.value` is for.
+    repaired: Option<EntryId>,
     sender: Sender<'a>,
     target: Target,
     examiners: Vec<(Option<&'a Rule>, Examiner)>,
+    /// For the entries of claims that an earlier replay left open.
+    resumed: HashMap<EntryId, Outcome>,
     report: Report,
 }
 
 impl Auditor {
     pub async fn replay(&self, topic: &str, options: &Options) -> anyhow::Result<Report> {
-        let shelf = self.shelf(topic, options.choice.clone()).await?;
-        let mut chosen = 0;
+        let (shelf, mut chosen, mut repaired) = (self.shelf(topic).await?, 0, None);
         if options.value.is_some() || !options.choice.entries.is_empty() {
-            shelf
-                .visit(async |_| {
-                    chosen += 1;
-                    Ok(())
-                })
-                .await?;
+            let count = async |shelved: Shelved<'_>| {
+                (chosen, repaired) = (chosen + 1, Some(shelved.id));
+                Ok(())
+            };
+            shelf.visit(&options.choice, count).await?;
             ensure!(chosen > 0, "no entry fits that choice");
             ensure!(chosen == 1 || options.value.is_none(), "a value repairs one entry, and {chosen} were chosen");
         }
         if !options.is_dry_run {
             self.ensure_journal().await?;
         }
-        let spans = self.spans(topic).await?.with_context(|| format!("there is no topic {topic}"))?;
-        let settings = persist(async || self.cluster.topic_settings(topic).await).await;
-        let settings = settings.with_context(|| format!("cannot read the settings of {topic}"))?;
-        let limit = |name: &str| settings.get(name)?.parse::<i64>().ok().filter(|&limit| limit >= 0);
-        let has_policy = |name| settings.get("cleanup.policy").is_some_and(|policy| policy.contains(name));
-        let keys = match limit("delete.retention.ms") {
-            Some(kept_ms) if has_policy("compact") => Some(self.keys(&shelf, &spans, kept_ms).await?),
-            _ => None,
-        };
-        let ages = [
-            limit("retention.ms").filter(|_| has_policy("delete")),
-            limit("message.timestamp.before.max.ms"),
-            limit("message.timestamp.difference.max.ms"),
-        ];
-        let age_ms_max = ages.into_iter().flatten().min().unwrap_or(i64::MAX) / 2;
-        let batch_bytes_max = limit("max.message.bytes").map_or(PARCEL_BYTES, |bytes| bytes as usize);
-        let mut replay = Replay {
-            options,
-            sender: Sender { auditor: self, topic, journal: self.journal(topic).await?, batch_bytes_max },
-            target: Target { partitions: spans.len() as i32, keys, age_ms_max },
-            examiners: Vec::new(),
-            report: Report::default(),
-        };
-        let resumed = replay.resume(&shelf).await?;
-        replay.send_the_rest(&shelf, &resumed).await?;
+        let (target, journal) = (self.target(topic).await?, self.journal(topic).await?);
+        let sender = Sender { auditor: self, topic, journal, batch_bytes_max: target.batch_bytes_max };
+        let (examiners, resumed, report) = Default::default();
+        let mut replay = Replay { options, repaired, sender, target, examiners, resumed, report };
+
+        let unwritten = replay.trace_open_claims().await?;
+        replay.target.read_keys(self, &shelf, &replay.sender.journal).await?;
+        for (producer_id, claim) in unwritten {
+            replay.resume(&shelf, producer_id, &claim).await?;
+        }
+        replay.send_the_rest(&shelf).await?;
         Ok(replay.report)
     }
 }
 
 impl Replay<'_> {
-    /// Finishes what an earlier replay left open. Returns the outcome of each entry that it covered.
-    async fn resume(&mut self, shelf: &Shelf<'_>) -> anyhow::Result<HashMap<EntryId, Outcome>> {
-        let (mut outcomes, mut claims): (_, Vec<(i64, Claim)>) =
-            (HashMap::new(), self.sender.journal.open_claims().clone().into_iter().collect());
+    /// Returns those that are still to be sent.
+    async fn trace_open_claims(&mut self) -> anyhow::Result<Vec<(i64, Claim)>> {
+        let Options { is_dry_run, is_forced, .. } = *self.options;
+        let (mut unwritten, mut claims) = (Vec::new(), Vec::from_iter(self.sender.journal.open_claims().clone()));
         claims.sort_by_key(|(_, claim)| claim.from_offset);
         for (producer_id, claim) in claims {
-            let Options { is_dry_run, is_forced, .. } = *self.options;
+            let all = |outcome| claim.latest().iter().map(move |&id| (id, outcome));
             match self.sender.trace(producer_id, &claim).await? {
-                Trace::Written if is_dry_run => {
-                    outcomes.extend(claim.entries.iter().map(|&id| (id, Outcome::AlreadySent)))
-                }
-                Trace::Written => self.sender.settle(producer_id, Vec::new()).await?,
-                Trace::Unclear if !is_forced => outcomes.extend(claim.entries.iter().map(|&id| (id, Outcome::InDoubt))),
+                Trace::Written(_) if is_dry_run => self.resumed.extend(all(Outcome::AlreadySent)),
+                Trace::Unclear if !is_forced => self.resumed.extend(all(Outcome::InDoubt)),
                 _ if is_dry_run => {}
-                Trace::Unclear => self.sender.settle(producer_id, claim.entries).await?,
-                Trace::NotWritten => {
-                    let (mut parcel, claimed) = (Parcel::default(), claim.entries.iter().collect::<HashSet<_>>());
-                    let pack = async |shelved: Shelved<'_>| {
-                        if claimed.contains(&shelved.id) {
-                            let judged = self.judge(&shelved).await?;
-                            let packed = judged.map(|(at_ms, content)| parcel.push(shelved.id, at_ms, content));
-                            outcomes.insert(shelved.id, packed.err().unwrap_or(Outcome::Sent));
-                        }
-                        Ok(())
-                    };
-                    shelf.visit(pack).await?;
-                    // Otherwise it stays open, since only a batch in its place keeps a slow replay from sending it.
-                    if !parcel.ids.is_empty() {
-                        self.sender.fulfil(producer_id, &claim, parcel).await?;
-                    }
-                }
+                Trace::Written(records) => self.sender.settle(producer_id, records).await?,
+                Trace::Unclear => self.sender.settle(producer_id, 0).await?,
+                Trace::NotWritten => unwritten.push((producer_id, claim)),
             }
         }
-        Ok(outcomes)
+        Ok(unwritten)
     }
 
-    async fn send_the_rest(&mut self, shelf: &Shelf<'_>, resumed: &HashMap<EntryId, Outcome>) -> anyhow::Result<()> {
+    /// Sends as much of a claim as still passes, whichever entries were chosen this time.
+    async fn resume(&mut self, shelf: &Shelf<'_>, producer_id: i64, claim: &Claim) -> anyhow::Result<()> {
+        let (mut parcel, claimed) = (Parcel::default(), claim.latest().iter().collect::<HashSet<_>>());
+        let pack = async |shelved: Shelved<'_>| {
+            if claimed.contains(&shelved.id) {
+                let judged = self.judge(&shelved).await?;
+                let packed = judged.map(|(timestamp_ms, content)| parcel.push(shelved.id, timestamp_ms, content));
+                self.resumed.insert(shelved.id, packed.err().unwrap_or(Outcome::Sent));
+            }
+            Ok(())
+        };
+        shelf.visit(&Choice::default(), pack).await?;
+        // With nothing to send it stays open, since only a batch in its place keeps a slow replay from sending it.
+        if parcel.ids.is_empty() { Ok(()) } else { self.sender.fulfil(producer_id, parcel).await }
+    }
+
+    async fn send_the_rest(&mut self, shelf: &Shelf<'_>) -> anyhow::Result<()> {
+        let choice = &self.options.choice;
         let (mut parcels, mut waiting_bytes) = (BTreeMap::<i32, Parcel>::new(), 0);
         let parcel_bytes = PARCEL_BYTES.min(self.sender.batch_bytes_max.saturating_sub(2 * HEADER_BYTES));
         let take_up = async |shelved: Shelved<'_>| {
             let (id, partition) = (shelved.id, shelved.entry.partition);
-            let judged = match resumed.get(&id) {
+            let judged = match self.resumed.get(&id) {
                 Some(&outcome) => Err(outcome),
                 None if self.sender.journal.has_sent(id) => Err(Outcome::AlreadySent),
                 None => self.judge(&shelved).await?,
@@ -180,7 +157,7 @@ impl Replay<'_> {
             }
             Ok(())
         };
-        shelf.visit(take_up).await?;
+        shelf.visit(choice, take_up).await?;
         self.send_all(parcels).await
     }
 
@@ -193,24 +170,18 @@ impl Replay<'_> {
 
     /// The timestamp and the content to send, or why the entry stays.
     async fn judge(&mut self, shelved: &Shelved<'_>) -> anyhow::Result<Result<(i64, Vec<u8>), Outcome>> {
-        let (Shelved { id, entry, is_copied, .. }, Target { partitions, keys, age_ms_max }) = (shelved, &self.target);
-        if entry.partition >= *partitions || keys.is_some() && entry.key.is_none() {
-            return Ok(Err(Outcome::NoLongerFits));
+        let Shelved { id, entry, is_copied, .. } = shelved;
+        match self.options.is_forced {
+            _ if !self.target.has_place_for(entry) => return Ok(Err(Outcome::NoLongerFits)),
+            false if *is_copied => return Ok(Err(Outcome::Copied)),
+            false if self.target.may_have_newer_than(shelved) => return Ok(Err(Outcome::KeyWrittenSince)),
+            _ => {}
         }
-        if *is_copied && !self.options.is_forced {
-            return Ok(Err(Outcome::Copied));
-        }
-        if keys.as_ref().is_some_and(|keys| keys.may_be_written_since(shelved)) && !self.options.is_forced {
-            return Ok(Err(Outcome::KeyWrittenSince));
-        }
-        let now_ms = now_ms();
-        let is_kept = entry.timestamp_ms >= 0 && now_ms - entry.timestamp_ms <= *age_ms_max;
-        let (timestamp_ms, content) =
-            (if is_kept { entry.timestamp_ms } else { now_ms }, entry.content(self.options.value.as_deref()));
+        let content = entry.content(self.options.value.as_deref().filter(|_| self.repaired == Some(*id)));
         let sender = rules::Sender { client_id: entry.client_id, principal: entry.principal };
         Ok(match self.examiner(sender).examine(&Record::of(&content)?).await? {
             Finding::Valid if self.is_too_large(*id, &content) => Err(Outcome::TooLarge),
-            Finding::Valid => Ok((timestamp_ms, content)),
+            Finding::Valid => Ok((self.target.timestamp_for(entry), content)),
             Finding::Unasked => Err(Outcome::Unchecked),
             Finding::Invalid(violation) => {
                 let kind = (violation.cause.reason().into(), violation.field());

@@ -1,8 +1,6 @@
 //! Writing replayed records to their partition, under the claims of the [`Journal`].
 
-use std::collections::HashSet;
-
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use kafka_protocol::ResponseError;
 
 use super::journal::{Claim, Event};
@@ -27,11 +25,11 @@ pub struct Parcel {
 }
 
 /// What became of the batch of a claim that was never settled.
-#[derive(PartialEq)]
 pub enum Trace {
-    Written,
+    /// With this many records.
+    Written(usize),
     NotWritten,
-    /// Retention has removed the place where it would be, or it holds only some of the entries.
+    /// Retention has removed the place where it would be.
     Unclear,
 }
 
@@ -64,16 +62,18 @@ impl Sender<'_> {
     pub async fn send(&mut self, partition: i32, parcel: Parcel) -> anyhow::Result<()> {
         let Sequence { producer_id, epoch, .. } = persist(async || self.auditor.cluster.new_producer().await).await?;
         let from_offset = self.auditor.span(self.topic, partition).await?.offsets.end;
-        let claim = Claim { partition, epoch, from_offset, entries: parcel.ids.clone() };
-        self.auditor.note(&mut self.journal, producer_id, Event::Claimed(claim.clone())).await?;
-        ensure!(self.journal.open_claims().contains_key(&producer_id), RIVAL);
-        self.fulfil(producer_id, &claim, parcel).await
+        let claim = Claim { partition, epoch, from_offset, entries: parcel.ids.clone(), narrowings: Vec::new() };
+        self.auditor.note(&mut self.journal, producer_id, Event::Claimed(claim)).await?;
+        self.fulfil(producer_id, parcel).await
     }
 
     /// Sends those of a claim's entries that are in the parcel, and frees the rest.
-    pub async fn fulfil(&mut self, producer_id: i64, claim: &Claim, parcel: Parcel) -> anyhow::Result<()> {
-        let sent: HashSet<_> = parcel.ids.iter().collect();
-        let unsent = claim.entries.iter().copied().filter(|id| !sent.contains(id)).collect();
+    pub async fn fulfil(&mut self, producer_id: i64, parcel: Parcel) -> anyhow::Result<()> {
+        if self.journal.open_claims().get(&producer_id).is_some_and(|claim| claim.latest() != parcel.ids) {
+            self.auditor.note(&mut self.journal, producer_id, Event::Narrowed(parcel.ids.clone())).await?;
+        }
+        let claim = self.journal.open_claims().get(&producer_id).filter(|claim| claim.latest() == parcel.ids);
+        let claim = claim.context(RIVAL)?;
         let sequence = Sequence { producer_id, epoch: claim.epoch, base: 0 };
         let batch = parcel.build(sequence, self.batch_bytes_max).context("the topic's max.message.bytes has shrunk")?;
         let mut partition = Partition::new(self.auditor.cluster.clone(), self.topic, claim.partition);
@@ -81,11 +81,11 @@ impl Sender<'_> {
             Err(error) if has_code(&error, ResponseError::OutOfOrderSequenceNumber) => bail!(RIVAL),
             written => _ = written.with_context(|| format!("cannot write partition {}", claim.partition))?,
         }
-        self.settle(producer_id, unsent).await
+        self.settle(producer_id, parcel.ids.len()).await
     }
 
-    pub async fn settle(&mut self, producer_id: i64, unsent: Vec<EntryId>) -> anyhow::Result<()> {
-        self.auditor.note(&mut self.journal, producer_id, Event::Settled { unsent }).await
+    pub async fn settle(&mut self, producer_id: i64, records: usize) -> anyhow::Result<()> {
+        self.auditor.note(&mut self.journal, producer_id, Event::Settled(records)).await
     }
 
     /// The broker forgets a producer after a day, so only the topic itself can tell.
@@ -97,8 +97,7 @@ impl Sender<'_> {
             let header = stored.batch.header;
             if header.sequence.producer_id == producer_id {
                 // Compaction lowers the count, and keeps this.
-                let is_whole = header.last_offset_delta as usize + 1 == claim.entries.len();
-                trace = if is_whole { Trace::Written } else { Trace::Unclear };
+                trace = Trace::Written(header.last_offset_delta as usize + 1);
             }
             Ok(())
         };

@@ -21,7 +21,6 @@ pub struct Shelf<'a> {
     auditor: &'a Auditor,
     topic: &'a str,
     spans: Vec<Span>,
-    choice: Choice,
     /// An entry that was stored twice is in its topic, or was refused, if either copy says so.
     copied: HashSet<EntryId>,
 }
@@ -48,6 +47,7 @@ pub struct Shelved<'a> {
     pub id: EntryId,
     pub entry: Entry<'a>,
     pub stored_ms: i64,
+    pub offset: i64,
     pub is_copied: bool,
 }
 
@@ -61,7 +61,7 @@ pub enum State {
 }
 
 impl Auditor {
-    pub async fn shelf<'a>(&'a self, topic: &'a str, choice: Choice) -> anyhow::Result<Shelf<'a>> {
+    pub async fn shelf<'a>(&'a self, topic: &'a str) -> anyhow::Result<Shelf<'a>> {
         // The rule that put an entry there may have changed since.
         let usual = Rule::new("*".parse().expect("it is a pattern"), Action::Quarantine);
         let rules = self.rules.all().iter().filter(|rule| rule.pattern.matches(topic)).chain([&usual]);
@@ -71,8 +71,7 @@ impl Auditor {
         }
         ensure!(!spans.is_empty() || self.spans(topic).await?.is_some(), "there is no topic {topic}");
 
-        let (shelf, mut copied) =
-            (Shelf { auditor: self, topic, spans, choice, copied: HashSet::new() }, HashSet::new());
+        let (shelf, mut copied) = (Shelf { auditor: self, topic, spans, copied: HashSet::new() }, HashSet::new());
         let note = async |span: &Span, entry: Entry<'_>, offset, stored_ms| {
             if entry.disposition == Disposition::Copied {
                 remember(&mut copied, identify(span, &entry, offset, stored_ms))?;
@@ -86,8 +85,12 @@ impl Auditor {
 
 impl Shelf<'_> {
     /// Shows the chosen entries, oldest first.
-    pub async fn visit(&self, mut visit: impl AsyncFnMut(Shelved) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let (Choice { entries, reason, field, client }, mut seen) = (&self.choice, HashSet::new());
+    pub async fn visit(
+        &self,
+        choice: &Choice,
+        mut visit: impl AsyncFnMut(Shelved) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (Choice { entries, reason, field, client }, mut seen) = (choice, HashSet::new());
         let allows = |wanted: &Option<String>, found: &str| wanted.as_ref().is_none_or(|wanted| wanted == found);
         self.visit_all(async |span, entry, offset, stored_ms| {
             if !(allows(reason, entry.reason) && allows(field, entry.field) && allows(client, entry.client_id)) {
@@ -97,7 +100,7 @@ impl Shelf<'_> {
             let is_chosen = entries.is_empty() || entries.iter().any(|start| id.starts_with(start));
             // Without an origin, no two entries have one id.
             if is_chosen && (entry.origin.is_none() || remember(&mut seen, id)?) {
-                visit(Shelved { id, entry, stored_ms, is_copied: self.copied.contains(&id) }).await?;
+                visit(Shelved { id, entry, stored_ms, offset, is_copied: self.copied.contains(&id) }).await?;
             }
             Ok(())
         })

@@ -15,8 +15,9 @@ const CUTS_MAX: usize = 5;
 const HALF: i32 = 1 << 30;
 /// How far behind a stream its floor is put. It is moved when the stream is twice as far ahead.
 const FLOOR_BEHIND: i32 = 1 << 28;
-/// Well above a broker's `producer.id.expiration.ms`, so whoever is forgotten here is forgotten there.
-pub const HORIZON_MS: i64 = 7 * 24 * 3600 * 1000;
+/// A stream can be idle for three quarters of it, and no broker keeps a producer for over 7 days by
+/// default. So whoever is forgotten here is forgotten there.
+pub const HORIZON_MS: i64 = 10 * 24 * 3600 * 1000;
 
 /// How far `to` is ahead of `from`.
 pub fn distance(from: i32, to: i32) -> i32 {

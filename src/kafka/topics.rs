@@ -7,8 +7,10 @@ use backon::{ConstantBuilder, Retryable};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult as Setting;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{CreateTopicsRequest, DescribeConfigsRequest};
+use kafka_protocol::messages::{CreateTopicsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 
 use super::retry::has_code;
 use super::{Cluster, check, topic_name};
@@ -18,6 +20,8 @@ const CREATE_TIME_MAX_MS: i32 = 8000;
 const BROKERS_AWAITED_SECONDS: usize = 15;
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
+const SET_ON_TOPIC: i8 = 1;
+const NO_ANSWER: &str = "the broker did not answer for the topic";
 
 impl Cluster {
     pub async fn describe_topic(&self, name: &str) -> anyhow::Result<MetadataResponseTopic> {
@@ -32,6 +36,10 @@ impl Cluster {
         let leader = partition.ok_or(ResponseError::UnknownTopicOrPartition)?.leader_id.0;
         ensure!(leader >= 0, "the partition has no leader");
         Ok(leader)
+    }
+
+    pub async fn replicas(&self, name: &str) -> anyhow::Result<usize> {
+        Ok(self.describe_topic(name).await?.partitions.first().map_or(1, |first| first.replica_nodes.len()))
     }
 
     pub async fn has_topic(&self, name: &str) -> anyhow::Result<bool> {
@@ -63,7 +71,7 @@ impl Cluster {
             .with_configs(settings.iter().chain(&[("unclean.leader.election.enable", "false")]).map(config).collect());
         let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(CREATE_TIME_MAX_MS);
         let reply = self.open(self.metadata(None).await?.controller_id.0).await?.call(&request).await?;
-        let result = reply.topics.first().context("the broker did not answer for the topic")?;
+        let result = reply.topics.first().context(NO_ANSWER)?;
         match check(result.error_code) {
             Ok(()) | Err(ResponseError::TopicAlreadyExists) => Ok(()),
             Err(error) => {
@@ -93,19 +101,44 @@ impl Cluster {
         Ok(self.discover().await?.len().min(REPLICAS_MAX))
     }
 
+    /// Gives a topic those of some settings that it has no value of its own for.
+    pub async fn fill_in_settings(&self, name: &str, settings: &[(&str, &str)]) -> anyhow::Result<()> {
+        let node = self.discover().await?[0];
+        let described = self.describe_settings(node, TOPIC_RESOURCE, name).await?;
+        let is_unset = |&&(name, value): &&(&str, &str)| {
+            let is_set =
+                |config: &Setting| config.config_source == SET_ON_TOPIC || config.value.as_deref() == Some(value);
+            !described.iter().any(|config| &*config.name == name && is_set(config))
+        };
+        let config = |&(name, value): &(&str, &str)| {
+            AlterableConfig::default().with_name(name.to_owned().into()).with_value(Some(value.to_owned().into()))
+        };
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(name.to_owned().into())
+            .with_configs(settings.iter().filter(is_unset).map(config).collect());
+        if resource.configs.is_empty() {
+            return Ok(());
+        }
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let reply = self.open(node).await?.call(&request).await?;
+        Ok(check(reply.responses.first().context(NO_ANSWER)?.error_code)?)
+    }
+
     async fn settings(&self, node: i32, resource_type: i8, name: &str) -> anyhow::Result<HashMap<String, String>> {
+        let described = self.describe_settings(node, resource_type, name).await?.into_iter();
+        Ok(described.filter_map(|config| Some((config.name.to_string(), config.value?.to_string()))).collect())
+    }
+
+    async fn describe_settings(&self, node: i32, resource_type: i8, name: &str) -> anyhow::Result<Vec<Setting>> {
         let resource = DescribeConfigsResource::default()
             .with_resource_type(resource_type)
             .with_resource_name(name.to_owned().into())
             .with_configuration_keys(None);
-        let reply =
+        let mut reply =
             self.open(node).await?.call(&DescribeConfigsRequest::default().with_resources(vec![resource])).await?;
-        let result = reply.results.first().context("the broker did not answer for the topic")?;
+        let result = reply.results.pop().context(NO_ANSWER)?;
         check(result.error_code)?;
-        Ok(result
-            .configs
-            .iter()
-            .filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())))
-            .collect())
+        Ok(result.configs)
     }
 }

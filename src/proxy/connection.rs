@@ -53,6 +53,8 @@ pub struct Connection<'p> {
     pub is_in_request: AtomicBool,
     /// Once set, no request that expects a reply is forwarded. Its client sends it again elsewhere.
     pub is_closing: AtomicBool,
+    /// Whether the request in hand may have written to the quarantine, and so has to be answered.
+    pub is_diverting: AtomicBool,
 }
 
 /// `node` is the broker that the port stands for, if any.
@@ -78,6 +80,7 @@ pub async fn serve(proxy: Arc<Proxy>, stream: TcpStream, peer: SocketAddr, node:
         has_stirred: AtomicBool::new(false),
         is_in_request: AtomicBool::new(true),
         is_closing: AtomicBool::new(false),
+        is_diverting: AtomicBool::new(false),
     };
     let ended = match arrived {
         Ok(ends) => connection.run(ends, &stopping).await,
@@ -165,6 +168,7 @@ impl<'p> Connection<'p> {
         let is_lull = || self.pending.is_empty() && !self.is_in_request.load(Relaxed);
         _ = timeout(LULL_AWAITED_FOR, until(is_lull)).await;
         self.is_closing.store(true, Relaxed);
+        until(|| !self.is_diverting.load(Relaxed)).await;
         self.pending.push(Pending::Farewell);
         loop {
             sleep(SILENCE_BEFORE_CLOSING).await;

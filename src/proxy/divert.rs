@@ -3,6 +3,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -30,7 +32,7 @@ use crate::wire::produce::ProduceRequest;
 const TIME_MAX: Duration = Duration::from_secs(7);
 /// and by then, which takes a pause of the process, its client has probably given up on it.
 const STALE_AFTER: Duration = Duration::from_secs(9);
-/// After the time has run out, the requests queued behind get little of their own for this long.
+/// After a failure, the requests queued behind get little of their own for this long.
 const RESPITE: Duration = Duration::from_secs(1);
 const TIME_IN_RESPITE: Duration = Duration::from_millis(200);
 const PERMISSION_KEPT_FOR: Duration = Duration::from_secs(5);
@@ -57,6 +59,9 @@ struct Trip<'a, 's, 'p> {
     answers: OnceCell<Option<Answers>>,
     arrived: Instant,
     deadline: Instant,
+    /// What the request has reserved for the batches that it found bad.
+    reserved_bytes: usize,
+    has_failed: AtomicBool,
 }
 
 /// One batch on its way.
@@ -105,6 +110,8 @@ impl<'c, 'p> Diverter<'c, 'p> {
             answers: OnceCell::new(),
             arrived,
             deadline,
+            reserved_bytes: bytes,
+            has_failed: false.into(),
         };
         let at_once = if bytes > proxy.memory.limits.batch_bytes { 1 } else { BATCHES_AT_ONCE };
         let conclusions: Vec<_> = stream::iter(diversions)
@@ -116,13 +123,14 @@ impl<'c, 'p> Diverter<'c, 'p> {
         if conclusions.len() > 1 && trip.is_stale() && plan.decisions.iter().any(|decision| decision.is_idempotent()) {
             return Err(Hangup::Stale);
         }
+        let has_failed = trip.has_failed.load(Relaxed);
         conclusions.into_iter().for_each(|conclusion| plan.adopt(conclusion));
 
         let now = Instant::now();
         if bytes > 0 {
             proxy.telemetry.metrics.quarantine_seconds.observe((now - started).as_secs_f64());
         }
-        if now >= deadline && !in_respite {
+        if (now >= deadline || has_failed) && !in_respite {
             self.respite_until = Some(now + RESPITE);
         }
         Ok(memory)
@@ -230,6 +238,7 @@ impl<'a> Trip<'a, '_, '_> {
         };
         proxy.telemetry.note_quarantine_failure(&topic, name, &failure);
         let can_never_work = has_code(&failure, ResponseError::MessageTooLarge);
+        self.has_failed.fetch_or(!can_never_work, Relaxed);
         Ok(Report::Failed(if can_never_work { Route::Reject } else { Route::TryAgain }))
     }
 
@@ -282,21 +291,23 @@ impl<'a> Trip<'a, '_, '_> {
 
     /// If that fails, the passage is told.
     async fn open(&self, batch: &mut Traveller<'a>) {
-        let memory = &self.connection.proxy.memory;
-        let room_bytes = batch.diversion.plain_bytes.unwrap_or(memory.limits.batch_bytes);
-        if batch.opened.is_some() {
-            return;
-        }
-        // The request has reserved memory only for the batches that it found bad.
-        if batch.diversion.quarantine.is_none() && room_bytes > INLINE_BYTES_MAX {
-            batch.memory = timeout_at(self.deadline, memory.inflation.reserve(room_bytes)).await.ok();
-            if batch.memory.is_none() {
-                return batch.diversion.passage.learn(Report::Failed(Route::TryAgain));
+        let (memory, is_reserved) = (&self.connection.proxy.memory, batch.diversion.quarantine.is_some());
+        // Asking for more would wait for this very request.
+        let utmost_bytes = memory.limits.batch_bytes.saturating_sub(if is_reserved { 0 } else { self.reserved_bytes });
+        let rooms = batch.diversion.plain_bytes.map_or(vec![INLINE_BYTES_MAX, usize::MAX], |known| vec![known]);
+        for room_bytes in rooms.into_iter().map(|bytes| bytes.min(utmost_bytes.max(INLINE_BYTES_MAX))) {
+            if batch.opened.is_none() && !is_reserved && room_bytes > INLINE_BYTES_MAX {
+                batch.memory = timeout_at(self.deadline, memory.inflation.reserve(room_bytes)).await.ok();
+                if batch.memory.is_none() {
+                    return batch.diversion.passage.learn(Report::Failed(Route::TryAgain));
+                }
             }
+            let open = || at_size(room_bytes, || Opened::new(batch.bytes, self.request.version, room_bytes));
+            batch.opened = batch.opened.take().or_else(open);
         }
-        batch.opened = at_size(room_bytes, || Opened::new(batch.bytes, self.request.version, room_bytes));
         if batch.opened.is_none() {
-            batch.diversion.passage.learn(Report::Failed(Route::Reject));
+            let had_all_room = utmost_bytes == memory.limits.batch_bytes;
+            batch.diversion.passage.learn(Report::Failed(if had_all_room { Route::Reject } else { Route::TryAgain }));
         }
     }
 }

@@ -146,14 +146,17 @@ impl<'c, 'p> Requests<'c, 'p> {
     }
 
     async fn produce(&mut self, start: RequestStart) -> Result<(), Hangup> {
-        let Connection { proxy, pending, streams, software, is_closing, .. } = self.connection;
+        let Connection { proxy, pending, streams, software, is_closing, is_diverting, .. } = self.connection;
         let (frame, mut sender) = self.pipe.frame(start.frame_bytes);
         let request = ProduceRequest::parse(frame, start.version)?;
         let (client_awaits_reply, upstream) = (request.expects_reply(), proxy.cluster.upstream);
         let memory = self.checker.reserve(&request, &mut sender).await?;
         let (mut plan, arrived, mut at) = self.checker.decide(&request, frame.len(), &mut sender).await?;
+        let is_dropped = || client_awaits_reply && is_closing.load(Relaxed) && !is_diverting.load(Relaxed);
         let mut _rebuilding_memory = None;
-        if !plan.diversions.is_empty() {
+        scopeguard::defer!(is_diverting.store(false, Relaxed));
+        if !plan.diversions.is_empty() && !is_dropped() {
+            is_diverting.store(true, Relaxed);
             _rebuilding_memory = Box::pin(self.diverter.divert(&mut plan, &request, arrived, &mut sender)).await?;
             at = Instant::now();
         }
@@ -164,7 +167,7 @@ impl<'c, 'p> Requests<'c, 'p> {
         {
             plan.spread_refusal(&streams.lock());
         }
-        if client_awaits_reply && is_closing.load(Relaxed) {
+        if is_dropped() {
             return self.pipe.skip(start.frame_bytes).await;
         }
         if !streams.lock().note_request(&mut plan.decisions) {

@@ -1,7 +1,6 @@
 //! A record in a quarantine topic: the original key, value and headers, and behind those the proxy's
 //! own text headers. Users' data is in this format, and every later release must read it.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use anyhow::{Context, bail};
@@ -95,8 +94,9 @@ impl<'a> Entry<'a> {
         let text = |(name, value): Header<'a>| {
             Some((str::from_utf8(name).ok()?.strip_prefix(PREFIX)?, str::from_utf8(value?).ok()?))
         };
-        let own: HashMap<_, _> = headers.drain(first..).filter_map(text).collect();
-        let get = |name: &str| own.get(name).copied().with_context(|| format!("it has no header {PREFIX}{name}"));
+        let own: Vec<_> = headers.drain(first..).filter_map(text).collect();
+        let find = |wanted: &str| own.iter().find(|(name, _)| *name == wanted).map(|&(_, text)| text);
+        let get = |name: &str| find(name).with_context(|| format!("it has no header {PREFIX}{name}"));
         if let newer @ 2.. = get("format")?.parse::<u32>()? {
             bail!("it has format {newer}, and this release reads format {FORMAT}; upgrade schemagate");
         }
@@ -111,9 +111,9 @@ impl<'a> Entry<'a> {
             partition: get("partition")?.parse()?,
             timestamp_ms: get("timestamp")?.parse()?,
             client_id: get("client_id")?,
-            principal: get("principal").ok(),
+            principal: find("principal"),
             disposition: get("disposition")?.parse()?,
-            origin: get("origin").ok(),
+            origin: find("origin"),
         }))
     }
 

@@ -34,7 +34,7 @@ const SETTINGS: [(&str, &str); 6] = [
     ("max.message.bytes", "16777216"),
 ];
 const BATCH_BYTES: usize = 1 << 20;
-/// Streams with a cut in the last week. Each takes under a kilobyte in every replica.
+/// Streams with a cut in the last ten days. Each takes under a kilobyte in every replica.
 const STREAMS_MAX: usize = 1_000_000;
 const POLL: Duration = Duration::from_secs(5);
 /// Another replica can create the topic. Where the account may not even see it, that is unlikely.
@@ -168,7 +168,7 @@ impl Ledger {
             && setting("retention.bytes") == "-1";
         ensure!(
             keeps_long_enough || setting("cleanup.policy") == "compact",
-            Unfit("it must keep records for at least seven days".into())
+            Unfit("it must keep records for at least ten days".into())
         );
         Ok(Ok(()))
     }

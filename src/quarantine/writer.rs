@@ -1,6 +1,6 @@
 //! Writes one quarantine topic. Whatever has queued up while a write was under way goes out in the next.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
@@ -118,43 +118,51 @@ impl Topic {
     }
 
     async fn make_fit(&self) -> anyhow::Result<()> {
+        let wanted = self.wanted_settings().await.context("cannot read the settings of its source")?;
+        let wanted: Vec<_> = wanted.iter().map(|(name, text)| (*name, &**text)).collect();
+        let advice = || wanted.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ");
+        let replicas = |topic| self.cluster.replicas(topic);
         if !self.cluster.has_topic(&self.name).await? {
-            self.create().await.context("cannot create it; create it yourself, with cleanup.policy=delete")?;
+            let created = self.cluster.create_topic(&self.name, replicas(&self.source).await?, &wanted).await;
+            return created.with_context(|| format!("cannot create it; create it yourself, with {}", advice()));
         }
-        let settings = self.cluster.topic_settings(&self.name).await.context("cannot read its settings")?;
-        let is_compacted = settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-        ensure!(!is_compacted, Unfit("compaction would delete entries; set cleanup.policy=delete on it".into()));
+        // A consumer that asks for it early has a broker create it, with the broker's defaults.
+        let has_fewer_replicas = replicas(&self.name).await? < replicas(&self.source).await?;
+        if has_fewer_replicas {
+            tracing::warn!(topic = &*self.name, "a quarantine has fewer replicas than its source");
+        }
+        let fitting = &wanted[usize::from(has_fewer_replicas)..];
+        let filled = self.cluster.fill_in_settings(&self.name, fitting).await;
+        filled.with_context(|| format!("it may lose entries, and cannot be changed; set {} on it", advice()))?;
+        let settings = self.cluster.topic_settings(&self.name).await?;
+        ensure!(
+            !is_compacted(&settings),
+            Unfit("compaction would delete entries; set cleanup.policy=delete on it".into())
+        );
         Ok(())
     }
 
-    /// As durable as its source, and keeping records at least as long.
-    async fn create(&self) -> anyhow::Result<()> {
-        let replicas = self
-            .cluster
-            .describe_topic(&self.source)
-            .await?
-            .partitions
-            .first()
-            .map_or(1, |first| first.replica_nodes.len());
-        let source =
-            self.cluster.topic_settings(&self.source).await.context("cannot read the settings of its source")?;
+    /// As durable as its source, and keeping records at least as long. The first needs as many replicas.
+    async fn wanted_settings(&self) -> anyhow::Result<[(&'static str, String); 5]> {
+        let source = self.cluster.topic_settings(&self.source).await?;
         let number = |name: &str| {
-            source
-                .get(name)
-                .and_then(|text| text.parse::<i64>().ok())
-                .with_context(|| format!("its source has no {name}"))
+            source.get(name).and_then(|text| text.parse::<i64>().ok()).with_context(|| format!("it has no {name}"))
         };
-        let is_compacted = source.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-        let retention_ms = number("retention.ms")?;
-        let settings = [
-            ("retention.ms", if is_compacted || retention_ms < 0 { -1 } else { retention_ms.max(RETENTION_MS_MIN) }),
-            ("retention.bytes", -1),
-            ("min.insync.replicas", number("min.insync.replicas")?),
-            ("max.message.bytes", (number("max.message.bytes")? + EXTRA_MESSAGE_BYTES).min(i32::MAX.into())),
-        ]
-        .map(|(name, number)| (name, number.to_string()));
-        let settings: Vec<_> =
-            settings.iter().map(|(name, text)| (*name, &**text)).chain([("cleanup.policy", "delete")]).collect();
-        self.cluster.create_topic(&self.name, replicas, &settings).await
+        let retention_ms = match number("retention.ms")? {
+            kept_ms if kept_ms < 0 || is_compacted(&source) => -1,
+            kept_ms => kept_ms.max(RETENTION_MS_MIN),
+        };
+        let message_bytes = (number("max.message.bytes")? + EXTRA_MESSAGE_BYTES).min(i32::MAX.into());
+        Ok([
+            ("min.insync.replicas", number("min.insync.replicas")?.to_string()),
+            ("cleanup.policy", "delete".into()),
+            ("retention.ms", retention_ms.to_string()),
+            ("retention.bytes", "-1".into()),
+            ("max.message.bytes", message_bytes.to_string()),
+        ])
     }
+}
+
+fn is_compacted(settings: &HashMap<String, String>) -> bool {
+    settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
 }

@@ -63,6 +63,7 @@ impl Flaw {
     pub fn is_limit(self) -> bool {
         match self {
             Self::Json(flaw) => flaw.is_limit(),
+            Self::Protobuf(flaw) => matches!(flaw, protobuf::Flaw::Scattered(_)),
             _ => matches!(self, Self::TooDeep(_) | Self::TooManyEmptyItems(_)),
         }
     }

@@ -1,7 +1,5 @@
 //! Bad records are set aside, and the rest of their batches goes on.
 
-use kafka_protocol::messages::DescribeConfigsRequest;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use schemagate::gate::passage::Disposition;
 use schemagate::quarantine::Entry;
 use schemagate::wire::batch::Sequence;
@@ -18,6 +16,7 @@ use crate::lab::{eventually, free_ports};
 use crate::*;
 
 const TOPIC_AUTHORIZATION_FAILED: i16 = 29;
+const SETTINGS: [&str; 3] = ["cleanup.policy", "retention.ms", "min.insync.replicas"];
 const RETRIABLE: [i16; 2] = [7, 19];
 
 /// Builds the batches of a new idempotent producer, each at the sequence that it is told.
@@ -71,14 +70,45 @@ fn a_quarantine_is_as_durable_as_its_source_and_takes_its_largest_record() {
     assert_eq!(send(4_000_000).0, INVALID_RECORD, "what cannot be quarantined is refused");
     assert_eq!(KAFKA.values(&topic.quarantine()).len(), 1);
 
-    let resource = DescribeConfigsResource::default()
-        .with_resource_type(2)
-        .with_resource_name(topic.quarantine().name.into())
-        .with_configuration_keys(None);
-    let described = KAFKA.direct(1).call(&DescribeConfigsRequest::default().with_resources(vec![resource]), 4);
-    let setting = |name| described.results[0].configs.iter().find(|config| &*config.name == name)?.value.as_deref();
-    let found = ["cleanup.policy", "retention.ms", "min.insync.replicas"].map(setting);
-    assert_eq!(found, ["delete", "-1", "3"].map(Some));
+    assert_eq!(KAFKA.settings(&topic.quarantine(), SETTINGS), ["delete", "-1", "3"]);
+}
+
+#[test]
+fn a_quarantine_that_exists_gets_the_settings_that_nobody_chose() {
+    let shop = Shop::quarantining();
+    let quarantine = KAFKA.create_topic(&shop.topic.quarantine().name, 1, &[("min.insync.replicas", "2")]);
+    assert_eq!(shop.proxy.client().produce(&shop.topic, &batch(&[shop.bad()])), OK);
+    eventually("30 days", || (KAFKA.settings(&quarantine, SETTINGS) == ["delete", "2592000000", "2"]).then_some(()));
+}
+
+#[test]
+fn a_replica_that_stops_stores_only_what_it_acknowledges() {
+    let (mut shop, mut answered) = (Shop::quarantining(), 0);
+    let (mut client, request) = (shop.proxy.client(), frame(&produce(&shop.topic, &[&batch(&[shop.bad()])]), NAMED));
+    client.write(&request.repeat(5)).unwrap();
+    while client.read_into(&mut Vec::new()).is_ok() {
+        answered += 1;
+        _ = client.write(&request);
+        if answered == 5 {
+            shop.proxy.process.signal("TERM");
+        }
+    }
+    drop(client);
+    assert!(shop.proxy.process.finish().success());
+    assert_eq!(KAFKA.values(&shop.topic.quarantine()).len(), answered);
+}
+
+#[test]
+fn a_retry_over_a_cut_and_a_bad_batch_share_a_request() {
+    let (shop, other, at) = (Shop::quarantining(), KAFKA.topic(1), idempotent(&KAFKA));
+    let cut = at(0, &[shop.good(0), shop.bad()]);
+    assert_eq!(shop.proxy.client().produce(&shop.topic, &cut), OK);
+    let proxy = Proxy::with(json!({"topics": [{"match": other.name, "action": "quarantine"}]}));
+    let (mut request, mut client) = (produce(&shop.topic, &[&cut]), proxy.client());
+    request.topic_data.extend(produce(&other, &[&batch(&[b"bad"])]).topic_data);
+    client.send(&request, NAMED);
+    assert_eq!(client.answers(NAMED).iter().map(|answer| answer.error_code).collect::<Vec<_>>(), [0, 0]);
+    assert_eq!(shop.stored(), [shop.good(0)]);
 }
 
 #[test]

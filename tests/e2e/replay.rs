@@ -184,3 +184,40 @@ fn replays_that_are_killed_or_race_each_other_send_nothing_twice() {
     assert_eq!(shop.replay(&[]).0, 0);
     assert!(shop.stored() == values, "records were lost, doubled or reordered");
 }
+
+#[test]
+fn a_timestamp_that_the_broker_would_refuse_is_renewed_and_a_newer_entry_still_follows() {
+    let shop = early(KAFKA.create_topic("renewed", 1, &[("cleanup.policy", "compact,delete")]));
+    let (now_ms, values) = (schemagate::kafka::now_ms(), orders::all_good(shop.id, 0..3));
+    for (value, timestamp_ms) in values.iter().zip([1, 2, now_ms * 1000]) {
+        let batch =
+            BatchBuilder::new(timestamp_ms).push(Some(b"k"), Some(value), &[]).build(Codec::None, Sequence::NONE);
+        assert_eq!(shop.proxy.client().produce(&shop.topic, &batch), OK);
+    }
+    shop.admit();
+    let shown = shop.proxy.reports(&["quarantine", "show", "renewed"]).1;
+    let replay = |place: usize| shop.replay(&["--entry", shown["entries"][place]["id"].as_str().unwrap()]).1;
+    assert_eq!([1, 0, 2].map(replay), [json!({"sent": 1}), json!({"key_written_since": 1}), json!({"sent": 1})]);
+    assert_eq!(shop.stored(), values[1..]);
+}
+
+#[test]
+fn a_claim_that_was_left_open_is_finished_once_with_what_still_passes() {
+    let shop = early(KAFKA.topic(1));
+    let values = [shop.good(0), shop.bad(), shop.good(1)];
+    assert_eq!(shop.proxy.client().produce(&shop.topic, &batch(&values)), OK);
+    assert_eq!(shop.replay(&[]).1, json!({"still_invalid": 3}));
+    let shown = shop.proxy.reports(&["quarantine", "show", &shop.topic.name]).1;
+    let ids = [0, 1, 2].map(|place| shown["entries"][place]["id"].as_str().unwrap());
+    let claimed = json!({"partition": 0, "epoch": 0, "from_offset": 0, "entries": ids});
+    let line = json!({"format": 1, "topic": shop.topic.name, "producer_id": KAFKA.new_producer().producer_id, "claimed": claimed});
+    let journal = Topic::named("_schemagate.replays");
+    assert_eq!(KAFKA.direct(KAFKA.leader(&journal)).produce(&journal, &batch(&[line.to_string()])), OK);
+
+    shop.admit();
+    let start =
+        |id| Process::start(&mut shop.proxy.command(&["quarantine", "replay", &shop.topic.name, "--entry", id]));
+    [ids[0], ids[2]].map(start).iter_mut().for_each(|rival| _ = rival.finish());
+    assert_eq!(shop.replay(&[]).1, json!({"already_sent": 2, "still_invalid": 1}));
+    assert_eq!(shop.stored(), [shop.good(0), shop.good(1)]);
+}

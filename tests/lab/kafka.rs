@@ -296,6 +296,18 @@ impl Cluster {
         Sequence { producer_id: eventually("a producer id", ask), epoch: 0, base: 0 }
     }
 
+    pub fn settings<const N: usize>(&self, topic: &Topic, names: [&str; N]) -> [String; N] {
+        let resource = describe_configs_request::DescribeConfigsResource::default()
+            .with_resource_type(2)
+            .with_resource_name(topic.name.clone().into())
+            .with_configuration_keys(None);
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let configs = self.direct(self.leader(topic)).call(&request, 4).results.remove(0).configs;
+        names.map(|name| {
+            configs.iter().find(|config| &*config.name == name).unwrap().value.as_ref().unwrap().to_string()
+        })
+    }
+
     /// Of partition 0.
     pub fn leader(&self, topic: &Topic) -> i32 {
         eventually("the topic", || Some(self.describe(topic, 1).partitions.first()?.leader_id.0))

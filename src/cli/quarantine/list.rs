@@ -78,7 +78,7 @@ pub async fn run(Common { access, topic, output, choice }: Common) -> anyhow::Re
         });
         Ok(())
     };
-    auditor.shelf(&topic, choice).await?.visit(add).await?;
+    auditor.shelf(&topic).await?.visit(&choice, add).await?;
     drop(auditor);
 
     let mut groups: Vec<_> = tally.groups.into_values().collect();

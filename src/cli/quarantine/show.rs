@@ -96,7 +96,7 @@ pub async fn run(Args { limit, raw, common: Common { access, topic, output, choi
         }
         Ok(())
     };
-    auditor.shelf(&topic, choice).await?.visit(add).await?;
+    auditor.shelf(&topic).await?.visit(&choice, add).await?;
     drop(auditor);
 
     ensure!(showing.chosen > 0 || !is_by_id, "no entry fits that choice");

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{
@@ -42,7 +43,8 @@ impl Connection {
     pub async fn open(address: Address, upstream: Upstream, security: &Security) -> anyhow::Result<Self> {
         let mut connection = Self::greet(address, upstream, security).await?;
         if let Some(sasl) = &security.sasl {
-            connection.log_in(sasl).await?;
+            // Its HTTP client for tokens would make every caller's future large, and too deep for the compiler.
+            connection.log_in(sasl).boxed().await?;
         }
         Ok(connection)
     }

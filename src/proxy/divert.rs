@@ -78,6 +78,23 @@ impl<'c, 'p> Diverter<'c, 'p> {
         Self { connection, permitted: Mutex::default(), respite_until: None }
     }
 
+    /// Concludes the batches that need no step, which is nearly all, without the cost of a trip.
+    pub fn pass_clean(&self, plan: &mut Plan, request: &ProduceRequest, arrived: Instant) {
+        let (now_ms, is_stale, streams) =
+            (now_ms(), is_stale(self.connection, request, arrived), self.connection.streams.lock());
+        let mut diversions = std::mem::take(&mut plan.diversions);
+        diversions.retain(|diversion| {
+            let snapshot = snapshot_for(self.connection, diversion, now_ms);
+            let Step::Done(route @ Route::Whole { .. }) = diversion.next(&streams, &snapshot, now_ms, is_stale) else {
+                return true;
+            };
+            let bytes = request.entries[diversion.entry].records.unwrap_or_default();
+            plan.adopt(diversion.conclude(route, bytes, None, snapshot, &streams));
+            false
+        });
+        plan.diversions = diversions;
+    }
+
     /// Returns the memory that stands for the rebuilt batches until they are written.
     pub async fn divert(
         &mut self,
@@ -120,7 +137,8 @@ impl<'c, 'p> Diverter<'c, 'p> {
             .try_collect()
             .await?;
         // The first batches have waited for the last.
-        if conclusions.len() > 1 && trip.is_stale() && plan.decisions.iter().any(|decision| decision.is_idempotent()) {
+        if plan.decisions.len() > 1 && trip.is_stale() && plan.decisions.iter().any(|decision| decision.is_idempotent())
+        {
             return Err(Hangup::Stale);
         }
         let has_failed = trip.has_failed.load(Relaxed);
@@ -137,6 +155,16 @@ impl<'c, 'p> Diverter<'c, 'p> {
     }
 }
 
+/// Records with acks=0 are finished even after a close, as a broker finishes them.
+fn is_stale(connection: &Connection, request: &ProduceRequest, arrived: Instant) -> bool {
+    request.expects_reply() && (arrived.elapsed() > STALE_AFTER || connection.client.socket.peer_has_left())
+}
+
+fn snapshot_for(connection: &Connection, diversion: &Diversion, now_ms: i64) -> Arc<Snapshot> {
+    let ledger = &connection.proxy.quarantine.ledger;
+    diversion.stream.as_ref().map(|stream| ledger.snapshots().get(stream, now_ms)).unwrap_or_default()
+}
+
 /// The records decompressed, the bad ones as entries, and the rest compressed again.
 fn memory_for(diversion: &Diversion) -> usize {
     3 * diversion.plain_bytes.unwrap_or(0) + ENTRY_OVERHEAD_BYTES * diversion.passage.bad().count() as usize
@@ -144,17 +172,12 @@ fn memory_for(diversion: &Diversion) -> usize {
 
 impl<'a> Trip<'a, '_, '_> {
     async fn travel(&self, diversion: Diversion) -> Result<Conclusion, Hangup> {
-        let Connection { proxy, streams, .. } = self.connection;
+        let streams = &self.connection.streams;
         let bytes = self.request.entries[diversion.entry].records.unwrap_or_default();
         let mut batch = Traveller { diversion, bytes, opened: None, storing: None, memory: None };
         loop {
             let now_ms = now_ms();
-            let snapshot = batch
-                .diversion
-                .stream
-                .as_ref()
-                .map(|stream| proxy.quarantine.ledger.snapshots().get(stream, now_ms))
-                .unwrap_or_default();
+            let snapshot = snapshot_for(self.connection, &batch.diversion, now_ms);
             let step = batch.diversion.next(&streams.lock(), &snapshot, now_ms, self.is_stale());
             match step {
                 Step::Abandon => return Err(Hangup::Stale),
@@ -174,10 +197,8 @@ impl<'a> Trip<'a, '_, '_> {
         }
     }
 
-    /// Records with acks=0 are finished even after a close, as a broker finishes them.
     fn is_stale(&self) -> bool {
-        self.request.expects_reply()
-            && (self.arrived.elapsed() > STALE_AFTER || self.connection.client.socket.peer_has_left())
+        is_stale(self.connection, self.request, self.arrived)
     }
 
     async fn take(&self, step: Step, batch: &mut Traveller<'a>, snapshot: &Snapshot) -> Result<Report, Hangup> {

@@ -155,6 +155,9 @@ impl<'c, 'p> Requests<'c, 'p> {
         let is_dropped = || client_awaits_reply && is_closing.load(Relaxed) && !is_diverting.load(Relaxed);
         let mut _rebuilding_memory = None;
         scopeguard::defer!(is_diverting.store(false, Relaxed));
+        if !plan.diversions.is_empty() {
+            self.diverter.pass_clean(&mut plan, &request, arrived);
+        }
         if !plan.diversions.is_empty() && !is_dropped() {
             is_diverting.store(true, Relaxed);
             _rebuilding_memory = Box::pin(self.diverter.divert(&mut plan, &request, arrived, &mut sender)).await?;

@@ -99,6 +99,10 @@ impl Dialogue {
 
 impl Grant {
     async fn token(&self) -> anyhow::Result<String> {
+        self.token_from(&reqwest::Client::builder().timeout(TOKEN_REQUEST_TIME_MAX).build()?).await
+    }
+
+    pub async fn token_from(&self, http: &reqwest::Client) -> anyhow::Result<String> {
         #[derive(Deserialize)]
         struct Granted {
             access_token: String,
@@ -113,7 +117,7 @@ impl Grant {
         let form = [("grant_type", "client_credentials")]
             .into_iter()
             .chain(self.scope.as_deref().map(|scope| ("scope", scope)));
-        let request = reqwest::Client::builder().timeout(TOKEN_REQUEST_TIME_MAX).build()?.post(self.url.clone());
+        let request = http.post(self.url.clone());
         let request = request.basic_auth(&self.client_id, Some(&self.client_secret)).form(&form.collect::<Vec<_>>());
         let reply = request.send().await.map_err(reqwest::Error::without_url)?;
         let is_refused = [StatusCode::BAD_REQUEST, StatusCode::UNAUTHORIZED].contains(&reply.status());

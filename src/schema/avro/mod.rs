@@ -5,6 +5,7 @@ mod model;
 mod parse;
 mod print;
 mod program;
+mod ranges;
 mod validate;
 mod walk;
 

@@ -1,6 +1,9 @@
 //! A schema compiled into one flat list of operations.
 
+use std::sync::Arc;
+
 use super::model::{Model, Primitive, Shape, TypeId};
+use super::ranges::Range;
 
 #[derive(Debug)]
 pub struct Program {
@@ -8,6 +11,8 @@ pub struct Program {
     pub(super) ops: Vec<Op>,
     /// The field that each op reads, if it reads one. Only explanations look here.
     pub(super) field_names: Vec<Option<Box<str>>>,
+    /// The range of each op's logical type, and last the root's. Empty if none has one.
+    pub(super) ranges: Vec<Option<Arc<Range>>>,
     record_name: Option<String>,
 }
 
@@ -65,7 +70,14 @@ impl Program {
             let span = Span { start, len: parts.len() as u32 - start };
             op_of_type.push(if is_empty { Op::Nothing } else { op_for(&own.shape, span, &empty) });
         }
+        let ranges: Vec<_> = model.types.iter().map(|own| Range::of(own).map(Arc::new)).collect();
+        let typed = parts.iter().map(|&(of, _)| of).chain([model.root]);
         Self {
+            ranges: if ranges.iter().any(Option::is_some) {
+                typed.map(|of| ranges[of.0].clone()).collect()
+            } else {
+                vec![]
+            },
             root: op_of_type[model.root.0],
             ops: parts.iter().map(|(of, _)| op_of_type[of.0]).collect(),
             field_names: parts.iter().map(|(_, name)| name.map(Box::from)).collect(),

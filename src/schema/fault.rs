@@ -48,6 +48,8 @@ pub enum Flaw {
     UnionIndex(u32),
     #[error("a block's stated size is not that of its items")]
     BlockSize,
+    #[error("{0} is outside the range of its logical type")]
+    OutOfRange(&'static str),
     #[error("nested deeper than {0} levels")]
     TooDeep(u32),
     #[error("more than {0} items that take no bytes")]

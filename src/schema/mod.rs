@@ -6,6 +6,7 @@ pub mod framing;
 pub mod json;
 pub mod protobuf;
 mod scan;
+mod varint;
 
 pub use fault::{Fault, Flaw, Path, Step};
 use serde::{Deserialize, Serialize};
@@ -135,7 +136,10 @@ impl Schema {
     #[inline]
     pub fn check(&self, root: Root, payload: Payload, policy: Policy) -> Result<(), Flaw> {
         match self {
-            Self::Avro(program) => program.check(payload),
+            Self::Avro(program) => {
+                program.check(payload)?;
+                if policy.has_strict_values { program.check_ranges(payload.bytes()) } else { Ok(()) }
+            }
             Self::Protobuf(program) => program.check(root, payload, policy),
             Self::Json(program) => program.check(payload, policy),
         }
@@ -144,7 +148,9 @@ impl Schema {
     /// The same check, with the path to what fails it.
     pub fn explain(&self, root: Root, payload: &[u8], policy: Policy) -> Option<Fault> {
         match self {
-            Self::Avro(program) => program.explain(payload),
+            Self::Avro(program) => program
+                .explain(payload)
+                .or_else(|| policy.has_strict_values.then(|| program.explain_ranges(payload))?),
             Self::Protobuf(program) => program.explain(root, payload, policy),
             Self::Json(program) => program.explain(payload, policy),
         }

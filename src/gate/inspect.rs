@@ -91,7 +91,7 @@ fn inspect_set(
     }
 
     let is_compressed = batch.is_compressed();
-    if is_compressed && effort.inflate_bytes_left == 0 {
+    if effort.inflate_bytes_left == 0 && (is_compressed || judge.may_inflate()) {
         // Earlier batches used up the request's share, which is not this one's fault.
         return if effort.is_utmost {
             Ok(Findings { undecided: claimed, ..Findings::default() })
@@ -112,7 +112,15 @@ fn inspect_set(
     };
 
     let explained_max = effort.explained_left.min(EXPLAINED_IN_BATCH_MAX);
-    let mut findings = match judge_records(batch.reader(plain), judge, knowledge, effort.listed_left, explained_max) {
+    // Records that are compressed one by one share the room that their batch has left.
+    let spare_bytes = room_bytes - if is_compressed { plain.len() } else { 0 };
+    let (judged, inflated_bytes) = judge.within(spare_bytes, |judge| {
+        judge_records(batch.reader(plain), judge, knowledge, effort.listed_left, explained_max)
+    });
+    effort.inflate_bytes_left = effort.inflate_bytes_left.saturating_sub(inflated_bytes);
+    let mut findings = match judged {
+        _ if inflated_bytes > spare_bytes && effort.is_utmost => return bad_batch(Cause::InflatesPast(room_bytes)),
+        _ if inflated_bytes > spare_bytes => return Err(NeedsRoom),
         Ok(findings) => findings,
         Err(malformed) => return bad_batch(Cause::Malformed(malformed)),
     };

@@ -3,9 +3,12 @@
 
 mod decision;
 mod diversion;
+mod inquiry;
 mod inspect;
 mod judge;
 pub mod ledger;
+mod part;
+mod part_rule;
 pub mod passage;
 mod plan;
 mod rebuild;
@@ -19,12 +22,14 @@ mod violation;
 pub use decision::{Decision, Guard, Outcome, is_answer_to_empty};
 pub use diversion::{Conclusion, Diversion};
 pub use inspect::{Effort, Findings};
-pub use judge::{Judge, Verdict};
+pub use judge::{Body, Judge, Verdict};
 pub use plan::{Attempt, Need, Plan, Software, Stake, Wanted};
 pub use rebuild::{Opened, SetAside};
-pub use registration::{Knowledge, Lookup, Registration, SubjectVersion, Topics};
+pub use registration::{Compiled, IdQuery, Knowledge, Lookup, Query, Registration, SubjectVersion, Topics};
 pub use streams::Streams;
-pub use violation::{Cause, Part, Reason, Violation};
+pub use violation::{Cause, Reason, Violation};
+
+pub use crate::schema::framing::Part;
 
 #[cfg(test)]
 mod tests;

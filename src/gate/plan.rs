@@ -15,8 +15,7 @@ use super::judge::Judge;
 use super::ledger::StreamId;
 use super::passage::{Handling, Passage};
 use super::rules::{Action, OnOutage, RefusalScope, Rule, Rules, Sender};
-use super::{Cause, Diversion, Findings, Knowledge, Streams, Topics};
-use crate::schema::framing::SchemaId;
+use super::{Cause, Diversion, Findings, Knowledge, Query, Streams, Topics};
 use crate::wire::Malformed;
 use crate::wire::api::Upstream;
 use crate::wire::batch::{Batch, HEADER_BYTES, Sequence};
@@ -48,7 +47,7 @@ pub enum Need {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Wanted {
-    pub id: SchemaId,
+    pub query: Query,
     /// As given to [`Knowledge::schema`].
     pub subject: String,
     pub stake: Stake,
@@ -57,7 +56,7 @@ pub struct Wanted {
 /// What depends on the registry's answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stake {
-    /// Only the figures.
+    /// Only the figures, or a verdict that is unlikely to change.
     Report,
     /// Whether a bad record gets in.
     Check,
@@ -203,8 +202,7 @@ impl Attempt<'_> {
     }
 
     fn want(&self, judge: &Judge, stake: Stake, wanted: &mut Vec<Wanted>) {
-        let unanswered = judge.unanswered().filter(|_| self.waits_from.is_some_and(|least| stake >= least));
-        for asked in unanswered.map(|(id, subject)| Wanted { id, subject, stake }) {
+        for asked in judge.unanswered(stake).filter(|asked| self.waits_from.is_some_and(|least| asked.stake >= least)) {
             if wanted.len() < WANTED_MAX && !wanted.contains(&asked) {
                 wanted.push(asked);
             }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 use wildmatch::{WildMatch, WildMatchPattern};
 
-use super::Part;
+pub use super::part_rule::{Check, Dialect, Nulls, PartRule, SchemaFile, Strategy, Versions, qualified, split_subject};
 
 /// The start of the names of the proxy's own topics.
 pub const OWN_TOPIC_PREFIX: &str = "_schemagate.";
@@ -65,32 +65,6 @@ pub enum OnOutage {
     Pass,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Strategy {
-    #[default]
-    Topic,
-    Record,
-    TopicRecord,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Check {
-    #[default]
-    Payload,
-    /// For encrypted bodies.
-    Id,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Nulls {
-    #[default]
-    Allow,
-    Reject,
-}
-
 /// Whether one refused partition takes the rest of an idempotent producer's request with it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
@@ -124,16 +98,6 @@ pub type NamePattern = WildMatchPattern<'*', '\0'>;
 pub struct Sender<'a> {
     pub client_id: &'a str,
     pub principal: Option<&'a str>,
-}
-
-/// What a key or a value is held to.
-#[derive(Debug, Clone, Default)]
-pub struct PartRule {
-    /// Takes the place of `strategy`.
-    pub subject: Option<String>,
-    pub strategy: Strategy,
-    pub check: Check,
-    pub nulls: Nulls,
 }
 
 impl Rule {
@@ -170,18 +134,6 @@ impl Rule {
             patterns.is_empty() || name.is_some_and(|name| patterns.iter().any(|pattern| pattern.matches(name)))
         };
         fits(&self.clients, Some(sender.client_id)) && fits(&self.principals, sender.principal)
-    }
-}
-
-impl PartRule {
-    /// `None` if the strategy needs a record name and there is none.
-    pub fn subject_for(&self, topic: &str, part: Part, record_name: Option<&str>) -> Option<String> {
-        match (&self.subject, self.strategy) {
-            (Some(subject), _) => Some(subject.clone()),
-            (_, Strategy::Topic) => Some([topic, "-", part.into()].concat()),
-            (_, Strategy::Record) => record_name.map(str::to_owned),
-            (_, Strategy::TopicRecord) => record_name.map(|name| [topic, "-", name].concat()),
-        }
     }
 }
 

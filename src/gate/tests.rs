@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::rules::*;
 use super::*;
-use crate::schema::framing::{SchemaId, prefixed};
+use crate::schema::framing::{Framing, SchemaId, WireId, prefixed};
 use crate::schema::{Definition, Format};
 use crate::wire::api::Upstream;
 use crate::wire::batch::{Batch, BatchBuilder, Sequence};
@@ -38,22 +38,27 @@ impl Topics for World {
 }
 
 impl Knowledge for World {
-    fn schema(&self, SchemaId(id): SchemaId, _: &str) -> Lookup {
+    fn schema(&self, query: &Query, _: &str) -> Lookup {
+        let id = match *query {
+            Query::Id(IdQuery { id: WireId::Number(id), .. }) => id,
+            Query::Id(IdQuery { id: WireId::Uuid(id), .. }) => id.as_u128() as i64,
+            _ => return Lookup::default(),
+        };
         let order = r#"{"type":"record","name":"shop.Order","fields":[{"name":"sku","type":"string"}]}"#;
         let (format, text, subjects, deleted): (_, _, &[&str], _) = match id {
             1 => (Format::Avro, order, &["orders-value", "orders-key", "shop.Order", "orders-shop.Order"], false),
             2 => (Format::Avro, order, &["other-value"], false),
             3 => (Format::Avro, order, &["orders-value"], true),
-            4 => (Format::Protobuf, "", &["orders-value"], false),
+            4 => (Format::Avro, r#""Missing""#, &["orders-value"], false),
             5 => (Format::Avro, r#""bytes""#, &["orders-value"], false),
-            _ => return Lookup { registration: None, is_current: id < 100, is_outage: id == 100 },
+            _ => return Lookup { is_current: id < 100, is_outage: id == 100, ..Lookup::default() },
         };
-        let schema = Definition { format, text: text.into(), imports: vec![] }.compile().map(Arc::new);
+        let schema = Compiled::new(Definition { format, text: text.into(), imports: vec![] });
         let versions = subjects.iter().map(|&subject| SubjectVersion { subject: subject.into(), deleted, version: 3 });
         Lookup {
-            registration: Some(Arc::new(Registration::new(schema, versions.collect()))),
+            registrations: Some([Registration::new(schema, versions.collect())].into()),
             is_current: true,
-            is_outage: false,
+            ..Lookup::default()
         }
     }
 }
@@ -199,10 +204,10 @@ fn each_reason_has_its_message() {
         ),
         (b"\0\0\0\0\x09", "unknown_schema_id: orders-value (id 9): the registry has no schema with this id"),
         (b"\0\0\0\0\x02", "wrong_subject: orders-value (id 2): the id is not a version of this subject"),
-        (b"\0\0\0\0\x03", "version_not_allowed: orders-value v3 (id 3): this version was deleted"),
+        (b"\0\0\0\0\x03", "version_not_allowed: orders-value v3 (id 3): this version was deleted or disabled"),
         (
             b"\0\0\0\0\x04",
-            "unusable_schema: orders-value v3 (id 4): the proxy cannot load this schema: Protobuf schemas are not supported",
+            "unusable_schema: orders-value v3 (id 4): the proxy cannot load this schema: type \"Missing\" is not defined",
         ),
         (b"\0\0\0\0\x05raw bytes have no length", "ok"),
     ] {
@@ -279,7 +284,7 @@ fn report_forwards_everything() {
 
 #[test]
 fn no_verdict_means_wait_and_then_try_again() {
-    let wanted = Wanted { id: SchemaId(100), subject: "orders-value".into(), stake: Stake::Delivery };
+    let wanted = Wanted { query: SchemaId(100).into(), subject: "orders-value".into(), stake: Stake::Delivery };
     let waiting = Rig::new().with(|rig| rig.may_wait = true).try_send(&[("orders", 0, Some(&batch(&[PENDING; 3])))]);
     assert_eq!(waiting.err(), Some(Need::Schemas(vec![wanted])));
 
@@ -474,6 +479,16 @@ fn a_bomb_costs_its_own_batch_and_many_cost_the_others_a_retry() {
         Rig::new().with(|rig| rig.rule.on_outage = OnOutage::Pass).try_send(&entries.collect::<Vec<_>>()).unwrap();
     assert_eq!(sent.codes(), [87, 0, 87, 19]);
     assert_eq!(sent.message(), "too_large: the batch decompresses to more than 10000 bytes");
+}
+
+#[test]
+fn records_that_are_compressed_one_by_one_share_their_batchs_room() {
+    let mut rig = Rig::value_rule(|rule| rule.framing = Framing::Glue);
+    // A string of 4,000 bytes. The room is 10,000.
+    let record = part::tests::glue(1, true, &[&[0xc0, 0x3e][..], &[b'a'; 4000]].concat());
+    assert_eq!(rig.send(&batch(&[&record, &record])).message(), "ok");
+    let too_many = batch(&[&record, &record, &record]);
+    assert_eq!(rig.send(&too_many).message(), "too_large: the batch decompresses to more than 10000 bytes");
 }
 
 #[test]

@@ -4,16 +4,10 @@ use std::fmt;
 
 use strum::IntoStaticStr;
 
-use crate::schema::framing::{SchemaId, Unframed};
+use super::rules::Versions;
+use crate::schema::framing::{Part, Unframed, Unopened, WireId};
 use crate::schema::{Fault, SchemaError};
 use crate::wire::Malformed;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Part {
-    Key,
-    Value,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr, strum::Display)]
 #[strum(serialize_all = "snake_case")]
@@ -35,7 +29,7 @@ pub struct Violation {
     pub part: Part,
     pub subject: Option<String>,
     pub version: Option<i32>,
-    pub id: Option<SchemaId>,
+    pub id: Option<WireId>,
     pub cause: Cause,
 }
 
@@ -45,18 +39,29 @@ pub enum Cause {
     Unframed(Unframed),
     #[error("the registry has no schema with this id")]
     UnknownId,
+    #[error("the registry has no schema with this id; it looks like an 8-byte id, and the rule reads 4 bytes")]
+    HalfAnId,
+    #[error("the registry has no such subject")]
+    NoSubject,
     #[error("the id is not a version of this subject")]
     NotInSubject,
     #[error("the schema has no record name to derive a subject from")]
     Unnamed,
-    #[error("this version was deleted")]
+    #[error("this version was deleted or disabled")]
     Deleted,
+    #[error("the rule allows only {0}")]
+    RuledOut(Versions),
     #[error("the proxy cannot load this schema: {0}")]
     Unusable(SchemaError),
     #[error("null is not allowed")]
     Null,
     #[error("{0}")]
     Payload(Fault),
+    #[error("{0}")]
+    Unopened(Unopened),
+    /// The number is not shown, since it is payload under the header's reading.
+    #[error("a header names the schema, but consumers that ignore it find another id before the payload: {0}")]
+    Rival(Box<Cause>),
     #[error("the batch names more than {0} schema ids")]
     TooManyIds(usize),
     #[error("the batch cannot be read: {0}")]
@@ -69,13 +74,16 @@ impl Cause {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Unframed(_) => Reason::NoSchemaId,
-            Self::UnknownId => Reason::UnknownSchemaId,
-            Self::NotInSubject | Self::Unnamed => Reason::WrongSubject,
-            Self::Deleted => Reason::VersionNotAllowed,
+            Self::UnknownId | Self::HalfAnId => Reason::UnknownSchemaId,
+            Self::NotInSubject | Self::NoSubject | Self::Unnamed => Reason::WrongSubject,
+            Self::Deleted | Self::RuledOut(_) => Reason::VersionNotAllowed,
             Self::Unusable(_) => Reason::UnusableSchema,
             Self::Null => Reason::NullNotAllowed,
             Self::Payload(fault) if !fault.flaw.is_limit() => Reason::InvalidPayload,
             Self::Payload(_) | Self::TooManyIds(_) | Self::InflatesPast(_) => Reason::TooLarge,
+            Self::Unopened(Unopened::InflatesPast(_)) => Reason::TooLarge,
+            Self::Unopened(_) => Reason::InvalidPayload,
+            Self::Rival(cause) => cause.reason(),
             Self::Malformed(_) => Reason::MalformedBatch,
         }
     }
@@ -102,9 +110,9 @@ impl Violation {
         write!(f, "{}: ", self.cause.reason())?;
         let version = self.version.map(|version| format!(" v{version}")).unwrap_or_default();
         match (&self.subject, self.id) {
-            (Some(subject), Some(id)) => write!(f, "{}{version} (id {id}): ", subject.escape_debug())?,
+            (Some(subject), Some(id)) => write!(f, "{}{version} ({id}): ", subject.escape_debug())?,
             (Some(subject), None) => write!(f, "{}: ", subject.escape_debug())?,
-            (None, Some(id)) => write!(f, "id {id}: ")?,
+            (None, Some(id)) => write!(f, "{id}: ")?,
             (None, None) => {}
         }
         match &self.cause {

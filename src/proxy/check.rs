@@ -15,9 +15,8 @@ use super::hangup::Hangup;
 use super::memory::Reservation;
 use super::pipe::Sender;
 use super::topic_names;
-use crate::gate::{Attempt, Effort, Knowledge, Lookup, Need, Plan, Stake, Topics};
+use crate::gate::{Attempt, Effort, Knowledge, Lookup, Need, Plan, Query, Stake, Topics};
 use crate::registry::{Asker, View};
-use crate::schema::framing::SchemaId;
 use crate::wire::codec::Inflater;
 use crate::wire::produce::ProduceRequest;
 
@@ -239,7 +238,7 @@ impl Topics for Proxy {
 }
 
 impl Knowledge for Known<'_> {
-    fn schema(&self, id: SchemaId, subject: &str) -> Lookup {
-        self.proxy.cache.lookup(id, subject, self.view)
+    fn schema(&self, query: &Query, subject: &str) -> Lookup {
+        self.proxy.cache.lookup(query, subject, self.view)
     }
 }

@@ -3,8 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::ledger::Indexes;
-use super::{Judge, Knowledge, Lookup, Verdict, Violation};
-use crate::schema::framing::SchemaId;
+use super::{Judge, Knowledge, Lookup, Query, Verdict, Violation};
 use crate::wire::batch::{Batch, Sequence};
 use crate::wire::codec::Inflater;
 use crate::wire::message_set::MessageSet;
@@ -123,7 +122,7 @@ impl<'a> Opened<'a> {
 struct Remembered;
 
 impl Knowledge for Remembered {
-    fn schema(&self, _: SchemaId, _: &str) -> Lookup {
+    fn schema(&self, _: &Query, _: &str) -> Lookup {
         Lookup::default()
     }
 }

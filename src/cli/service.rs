@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use crate::admin;
-use crate::config::{Config, Fixed, Registry};
+use crate::config::{Config, Fixed};
 use crate::kafka::Cluster;
 use crate::proxy::{self, Proxy};
 use crate::quarantine::Quarantine;
 use crate::registry::builtin::{self, Builtin};
-use crate::registry::{Cache, Confluent, Source};
+use crate::registry::{self, Cache, Settings, Source, Store};
 use crate::telemetry::{Observer, Telemetry};
 use crate::wire::api::Upstream;
 
@@ -26,6 +26,8 @@ pub struct Service {
     certificates: Vec<(String, Duration)>,
     proxy: Arc<Proxy>,
     cluster: Arc<Cluster>,
+    source: Arc<dyn Source>,
+    store: Option<Arc<Store>>,
     quarantine: Arc<Quarantine>,
     telemetry: Arc<Telemetry>,
     /// Why it is not ready.
@@ -40,17 +42,21 @@ impl Service {
         let cluster = Arc::new(Cluster::new(fixed.bootstrap.clone(), upstream, security));
         telemetry.metrics.show_config(&hash, &certificates);
         let (source, stored): (Arc<dyn Source>, _) = match fixed.registry.clone() {
-            Registry::Confluent { url, credentials, requests_per_second } => {
-                (Arc::new(Confluent::new(url, credentials, requests_per_second)?), None)
-            }
-            Registry::Builtin { address, writer } => {
+            Settings::Builtin { address, writer } => {
                 let registry = Arc::new(Builtin::new(cluster.clone()));
                 serve_http(&mut tasks, address, builtin::router(registry.clone(), writer))
                     .context("the built-in registry")?;
                 (registry.clone(), Some(registry))
             }
+            settings => (registry::open(&settings, &cluster).await?, None),
         };
-        let cache = Cache::new(source, telemetry.clone());
+        let cache = Cache::new(source.clone(), telemetry.clone());
+        let store = match &fixed.registry {
+            Settings::Outside(outside) if outside.is_stored => {
+                Some(Store::new(cluster.clone(), cache.clone(), &outside.fingerprint()))
+            }
+            _ => None,
+        };
         let quarantine = Arc::new(Quarantine::new(cluster.clone()));
         quarantine.ledger.set_wanted(live.rules.any_quarantines());
         let proxy = Proxy::bind(
@@ -74,6 +80,11 @@ impl Service {
         if upstream == Upstream::Kafka {
             tasks.spawn(quarantine.ledger.open().await?);
         }
+        if let Some(store) = &store {
+            *awaited.lock() = Some("reading the schemas of the last run");
+            store.restore().await;
+            tasks.spawn(store.clone().follow());
+        }
         proxy.start(nodes)?;
         if let Some(registry) = stored {
             *awaited.lock() = Some("reading the built-in registry's topic");
@@ -84,7 +95,7 @@ impl Service {
         let following = proxy.clone();
         tasks.spawn(async move { following.follow_brokers().await });
         tasks.spawn(async move { cache.sweep().await });
-        Ok(Self { tasks, fixed, certificates, proxy, cluster, quarantine, telemetry, awaited })
+        Ok(Self { tasks, fixed, certificates, proxy, cluster, source, store, quarantine, telemetry, awaited })
     }
 
     /// Waits for a part to fail.
@@ -102,7 +113,10 @@ impl Service {
         let metrics = &self.telemetry.metrics;
         metrics.last_reload_failed.set(applicable.is_err().into());
         match applicable {
-            Ok(Config { live, security, hash, certificates, .. }) => {
+            Ok(Config { fixed, live, security, hash, certificates }) => {
+                if let Settings::Outside(outside) = fixed.registry {
+                    self.source.use_access(outside.access);
+                }
                 self.quarantine.ledger.set_wanted(live.rules.any_quarantines());
                 self.proxy.live.store(Arc::new(live));
                 self.cluster.security.store(Arc::new(security));
@@ -135,7 +149,11 @@ impl Service {
     pub async fn stop(self) {
         *self.awaited.lock() = Some("stopping");
         tracing::info!("stopping");
-        match self.proxy.drain().await {
+        let still_busy = self.proxy.drain().await;
+        if let Some(store) = &self.store {
+            store.close().await;
+        }
+        match still_busy {
             0 => tracing::info!("stopped"),
             connections => tracing::warn!(connections, "stopped with connections still busy"),
         }

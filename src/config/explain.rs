@@ -25,6 +25,7 @@ pub fn malformed(error: &serde_yaml::Error) -> String {
         None if text.contains("alias") || text.contains("anchor") => {
             "; a pattern that starts with * needs quotes".into()
         }
+        None if text.contains("block scalar") => "; a range that starts with > needs quotes".into(),
         None if text.contains("cannot start any token") => "; indent with spaces, not tabs".into(),
         None => String::new(),
     };

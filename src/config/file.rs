@@ -13,8 +13,10 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::Optional;
 use super::scalar::{self, FromText, Scalar};
-use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy};
+use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy, Versions};
 use crate::proxy::Sni;
+use crate::schema::Format;
+use crate::schema::framing::{IdKind, IdWidth, Place};
 use crate::wire::addresses::Address;
 use crate::wire::sasl::Mechanism;
 
@@ -122,18 +124,54 @@ pub struct Admin {
 #[serde(deny_unknown_fields, expecting = "settings such as `url: URL` or `kind: builtin`")]
 pub struct Registry {
     pub kind: Optional<Kind>,
-    pub url: Optional<Url>,
+    pub url: Option<List<Url>>,
     pub address: Optional<Address>,
+    pub region: Optional<String>,
+    pub name: Optional<String>,
+    pub endpoint: Optional<Url>,
     pub username: Optional<String>,
     pub password: Optional<String>,
+    pub token: Optional<String>,
+    pub token_file: Optional<String>,
+    pub token_url: Optional<Url>,
+    pub scope: Optional<String>,
+    pub headers: Option<BTreeMap<Scalar<String>, Scalar<String>>>,
+    pub tls: Option<RegistryTls>,
+    pub cache: Optional<bool>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, strum::EnumString, strum::VariantNames)]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ ca: FILE }`, with `cert` and `key` for mutual TLS")]
+pub struct RegistryTls {
+    pub ca: Optional<String>,
+    pub cert: Optional<String>,
+    pub key: Optional<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, strum::EnumString, strum::VariantNames, strum::Display)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Kind {
     #[default]
     Confluent,
+    Apicurio,
+    Glue,
     Builtin,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::VariantNames, strum::Display)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum FramingName {
+    Confluent,
+    Glue,
+    Apicurio,
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum UnknownFields {
+    Reject,
+    Allow,
 }
 
 #[derive(Deserialize)]
@@ -162,6 +200,22 @@ pub struct Part {
     pub strategy: Optional<Strategy>,
     pub check: Optional<Check>,
     pub nulls: Optional<Nulls>,
+    pub context: Optional<String>,
+    pub group: Optional<String>,
+    pub require_subject: Optional<bool>,
+    pub versions: Optional<Versions>,
+    pub framing: Optional<FramingName>,
+    pub id_in: Optional<Place>,
+    pub id_kind: Optional<IdKind>,
+    pub id_bytes: Optional<IdWidth>,
+    pub type_ref: Optional<bool>,
+    pub message_index: Optional<bool>,
+    pub schema: Optional<String>,
+    pub format: Optional<Format>,
+    pub references: Option<BTreeMap<Scalar<String>, Scalar<String>>>,
+    pub message: Optional<String>,
+    pub unknown_fields: Optional<UnknownFields>,
+    pub strict_values: Optional<bool>,
 }
 
 #[derive(Default, Deserialize)]

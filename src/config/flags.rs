@@ -1,7 +1,5 @@
 //! The flags that stand in for a small config file.
 
-use reqwest::Url;
-
 use super::file::{Admin, File, Kafka, Kind, List, Listen, Part, Registry, Topic};
 use super::scalar::{FromText, Scalar};
 use crate::gate::rules::{Action, Pattern};
@@ -43,7 +41,7 @@ impl Flags {
             Some(word) if word.eq_ignore_ascii_case("builtin") => registry.kind = Some(Scalar(Kind::Builtin)),
             url => {
                 registry.url = url
-                    .map(|url| Url::from_text(&url).map(Scalar))
+                    .map(|url| List::from_text(&url))
                     .transpose()
                     .map_err(|error| format!("--registry: {error}, or \"builtin\""))?
             }

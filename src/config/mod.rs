@@ -4,6 +4,8 @@ mod explain;
 mod file;
 mod files;
 mod flags;
+mod part;
+mod registry;
 mod resolve;
 mod scalar;
 mod security;
@@ -16,14 +18,12 @@ use std::time::Duration;
 use anyhow::anyhow;
 pub use files::Files;
 pub use flags::Flags;
-use reqwest::Url;
 pub use resolve::{ADMIN_PORT, LISTEN_PORT, REGISTRY_PORT};
 use scalar::Scalar;
 pub use watch::Watch;
 
 use crate::kafka::Security;
 use crate::proxy;
-use crate::registry::Credentials;
 use crate::wire::addresses::Address;
 
 pub struct Config {
@@ -42,23 +42,9 @@ pub struct Fixed {
     pub bootstrap: Vec<Address>,
     pub proxy: proxy::Settings,
     pub admin: SocketAddr,
-    pub registry: Registry,
+    pub registry: crate::registry::Settings,
     /// Whether `listen.tls`, `kafka.tls` and `kafka.account.sasl` are set.
     secured: [bool; 3],
-}
-
-#[derive(Clone, PartialEq)]
-pub enum Registry {
-    Confluent {
-        url: Url,
-        credentials: Option<Credentials>,
-        requests_per_second: u32,
-    },
-    /// With `writer`, only those credentials may register schemas.
-    Builtin {
-        address: SocketAddr,
-        writer: Option<Credentials>,
-    },
 }
 
 impl Config {

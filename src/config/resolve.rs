@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::file::{self, File, Kind};
+use super::file::{self, File};
+use super::part::Setting;
 use super::scalar::Scalar;
 use super::security::{Secrets, tidy_subject};
-use super::{Config, Files, Fixed, Optional, Registry, Result, given, problem};
-use crate::gate::rules::{NamePattern, PartRule, Rule, Rules};
+use super::{Config, Files, Fixed, Optional, Result, given, problem};
+use crate::gate::rules::{NamePattern, Rule, Rules};
 use crate::proxy::{self, BrokerPort, ConnectionLimits, ListenSettings, MemoryLimits};
 use crate::quarantine;
-use crate::registry::{Credentials, builtin};
+use crate::registry::{STORE_TOPIC, Settings, builtin};
 use crate::wire::addresses::{Address, parse_host};
 
 pub const LISTEN_PORT: u16 = 19092;
@@ -23,7 +24,7 @@ pub const REGISTRY_PORT: u16 = 8081;
 const REGISTRY_REQUESTS_PER_SECOND: u32 = 50;
 /// The protocol's own limit on a frame, and on a batch.
 const SIZE_BYTES_MAX: u64 = i32::MAX as u64;
-const RESERVED_TOPICS: [&str; 3] = [builtin::TOPIC, quarantine::LEDGER_TOPIC, quarantine::REPLAYS_TOPIC];
+const RESERVED_TOPICS: [&str; 4] = [builtin::TOPIC, STORE_TOPIC, quarantine::LEDGER_TOPIC, quarantine::REPLAYS_TOPIC];
 /// As a broker has them, except for the count.
 const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits {
     count: 10_000,
@@ -40,17 +41,18 @@ impl File {
         if self.topics.is_empty() {
             return problem("topics", "it is required; add the topics to guard, as in `topics: [{ match: orders }]`");
         }
+        let mut secrets = Secrets { files, certificates: Vec::new() };
+        let requests_per_second =
+            given(self.limits.registry_requests.take()).map_or(REGISTRY_REQUESTS_PER_SECOND, u32::from);
+        let registry = self.registry.resolve(requests_per_second, &mut secrets)?;
         let rules =
-            self.topics.into_iter().enumerate().map(|(index, topic)| rule(index, topic)).collect::<Result<_>>()?;
-        let mut rules = Rules::new(rules, self.exempt.map(|list| list.0));
+            self.topics.into_iter().enumerate().map(|(index, topic)| rule(index, topic, &registry, secrets.files));
+        let mut rules = Rules::new(rules.collect::<Result<_>>()?, self.exempt.map(|list| list.0));
         rules.refusal_scope = given(self.refusal_scope).unwrap_or_default();
 
-        let mut secrets = Secrets { files, certificates: Vec::new() };
         let tls = self.listen.tls.as_ref().map(|tls| secrets.listener(tls)).transpose()?;
         let security =
             secrets.brokers(self.kafka, self.listen.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()))?;
-        let requests_per_second =
-            given(self.limits.registry_requests.take()).map_or(REGISTRY_REQUESTS_PER_SECOND, u32::from);
         let fixed = Fixed {
             bootstrap,
             proxy: proxy::Settings {
@@ -59,7 +61,7 @@ impl File {
                 connections: connections(self.limits)?,
             },
             admin: local_address("admin.address", self.admin.address, ADMIN_PORT)?,
-            registry: registry(self.registry, requests_per_second)?,
+            registry,
             secured: [tls.is_some(), security.tls.is_some(), security.sasl.is_some()],
         };
         Ok(Config {
@@ -72,18 +74,11 @@ impl File {
     }
 }
 
-fn rule(index: usize, topic: file::Topic) -> Result<Rule> {
-    let part = |name, part: Option<file::Part>| match part {
-        None => Ok(None),
-        Some(file::Part { subject: Some(_), strategy: Some(_), .. }) => {
-            problem(format!("topics[{index}].{name}.subject"), "it takes the place of `strategy`; remove one of them")
-        }
-        Some(part) => Ok(Some(PartRule {
-            subject: given(part.subject),
-            strategy: given(part.strategy).unwrap_or_default(),
-            check: given(part.check).unwrap_or_default(),
-            nulls: given(part.nulls).unwrap_or_default(),
-        })),
+fn rule(index: usize, topic: file::Topic, registry: &Settings, files: &mut Files) -> Result<Rule> {
+    let covers_one_topic = topic.pattern.0.exact_name().is_some();
+    let mut part = |name, part: Option<file::Part>| {
+        let path = format!("topics[{index}].{name}");
+        part.map(|part| part.resolve(&Setting { path, registry, covers_one_topic }, files)).transpose()
     };
     let names = |name, list: Option<file::Names>, tidy: fn(&str) -> String| match list {
         Some(list) if list.is_empty() => {
@@ -159,7 +154,7 @@ fn listen(listen: file::Listen) -> Result<ListenSettings> {
     })
 }
 
-fn local_address(path: &str, address: Optional<Address>, default_port: u16) -> Result<SocketAddr> {
+pub(super) fn local_address(path: &str, address: Optional<Address>, default_port: u16) -> Result<SocketAddr> {
     let Some(Address { host, port }) = given(address) else {
         return Ok(SocketAddr::from(([127, 0, 0, 1], default_port)));
     };
@@ -168,33 +163,6 @@ fn local_address(path: &str, address: Optional<Address>, default_port: u16) -> R
         (&*host, port).to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
     resolved
         .map_or_else(|| problem(path, format!("{host:?} has no IP address; use one such as 127.0.0.1 or 0.0.0.0")), Ok)
-}
-
-fn registry(registry: file::Registry, requests_per_second: u32) -> Result<Registry> {
-    let credentials = match (given(registry.username), given(registry.password)) {
-        (Some(username), Some(password)) if !password.is_empty() => Some(Credentials { username, password }),
-        (None, None) => None,
-        _ => return problem("registry.password", "`username` and a `password` that is not empty go together"),
-    };
-    match (given(registry.kind).unwrap_or_default(), given(registry.url), registry.address) {
-        (Kind::Confluent, _, Some(_)) => {
-            problem("registry.address", "it is for the built-in registry; an outside one takes `url`")
-        }
-        (Kind::Confluent, Some(url), None) => Ok(Registry::Confluent { url, credentials, requests_per_second }),
-        (Kind::Confluent, None, None) => {
-            problem("registry", "it is required; add `registry: { url: URL }` or `registry: { kind: builtin }`")
-        }
-        (Kind::Builtin, Some(_), _) => problem("registry.url", "the built-in registry takes `address`"),
-        (Kind::Builtin, None, address) => match local_address("registry.address", address, REGISTRY_PORT)? {
-            address if address.ip().is_loopback() || credentials.is_some() => {
-                Ok(Registry::Builtin { address, writer: credentials })
-            }
-            _ => problem(
-                "registry.address",
-                "off loopback, anyone could register schemas; set `registry.username` and `registry.password`",
-            ),
-        },
-    }
 }
 
 fn bytes(name: &str, setting: &Optional<ByteSize>, least: usize, most: u64, default: usize) -> Result<usize> {

@@ -10,9 +10,11 @@ use reqwest::Url;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use strum::VariantNames;
 
-use super::file::Kind;
-use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy};
+use super::file::{FramingName, Kind, UnknownFields};
+use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy, Versions};
 use crate::proxy::Sni;
+use crate::schema::Format;
+use crate::schema::framing::{IdKind, IdWidth, Place};
 use crate::wire::addresses::Address;
 use crate::wire::sasl::Mechanism;
 
@@ -89,9 +91,22 @@ macro_rules! one_of {
     )*};
 }
 
-from_str!(String, Address, Pattern, Sni);
+from_str!(String, Address, Pattern, Sni, Versions);
 whole_number!(i32, std::num::NonZeroU16, std::num::NonZeroU32);
 one_of!(Action, Check, Kind, Mechanism, Nulls, OnOutage, RefusalScope, Strategy);
+one_of!(FramingName, IdKind, IdWidth, Place, UnknownFields);
+
+impl FromText for Format {
+    /// It also takes a file's ending.
+    fn from_text(text: &str) -> Result<Self, String> {
+        match &*text.to_ascii_lowercase() {
+            "avro" | "avsc" => Ok(Self::Avro),
+            "protobuf" | "proto" => Ok(Self::Protobuf),
+            "json" => Ok(Self::Json),
+            _ => Err(format!("unknown value `{text}`, expected one of `avro`, `protobuf`, `json`")),
+        }
+    }
+}
 
 impl FromText for bool {
     fn from_text(text: &str) -> Result<Self, String> {
@@ -120,6 +135,6 @@ impl FromText for Url {
         let url = Self::parse(text)
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()) && !url.authority().contains(','));
-        url.ok_or_else(|| "expected one URL, such as http://127.0.0.1:8081".into())
+        url.ok_or_else(|| "expected a URL, such as http://127.0.0.1:8081".into())
     }
 }

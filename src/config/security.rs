@@ -18,7 +18,7 @@ pub struct Secrets<'a> {
     pub certificates: Vec<(String, Duration)>,
 }
 
-fn at<T>(path: &str, result: anyhow::Result<T>) -> Result<T> {
+pub fn at<T>(path: &str, result: anyhow::Result<T>) -> Result<T> {
     result.or_else(|error| problem(path, format!("{error:#}")))
 }
 
@@ -95,7 +95,7 @@ impl Secrets<'_> {
         Ok(Sasl::Bearer { token, extensions })
     }
 
-    fn identity(
+    pub fn identity(
         &mut self,
         path: &str,
         Scalar(cert): &Scalar<String>,
@@ -112,7 +112,7 @@ impl Secrets<'_> {
         at(path, tls::authorities(pem.as_deref()))
     }
 
-    fn read(&mut self, path: &str, file: &str) -> Result<String> {
+    pub fn read(&mut self, path: &str, file: &str) -> Result<String> {
         if file.contains("-----BEGIN") {
             return problem(path, "it takes the name of a file, not its content");
         }

@@ -120,3 +120,58 @@ fn an_error_repeats_no_secret() {
 fn principals_are_read_as_tools_spell_them() {
     assert_eq!(security::tidy_subject(r"User:CN = a b, O=Acme\, Inc"), r"CN=a b,O=Acme\, Inc");
 }
+
+#[test]
+fn settings_that_would_be_ignored_or_contradict_each_other_are_refused() {
+    for (value, complaint) in [
+        ("{ framing: glue }", "value.framing: Glue's ids are known only"),
+        ("{ id_bytes: 8 }", "value.id_bytes: it is no setting of `framing: confluent`"),
+        ("{ framing: apicurio, id_bytes: 6 }", "expected one of `4`, `8`"),
+        ("{ group: shop }", "value.group: only `kind: apicurio`"),
+        ("{ context: eu, subject: ':.us:orders' }", "value.context: `subject` names one already"),
+        ("{ message: Order }", "value.message: it is for `framing: none`"),
+        ("{ framing: none, check: id }", "value.check"),
+        ("{ framing: none, strategy: record }", "value.strategy"),
+        ("{ strategy: record, require_subject: false }", "value.require_subject"),
+        ("{ strategy: record, versions: 3 }", "value.versions: version numbers belong to one subject"),
+        ("{ versions: newest }", "is not `any`, `latest`"),
+        ("\n      versions: >=3", "needs quotes"),
+        ("{ schema: a.avsc, versions: latest }", "value.versions: `schema` takes the place"),
+        ("{ schema: a.avsc, framing: confluent }", "value.schema: a file has no id"),
+        ("{ schema: a.txt }", "or else needs `format`"),
+        ("{ schema: nothing.avsc }", "line 7: topics[0].value.schema: cannot read"),
+        ("{ schema: Cargo.toml, format: avro }", "Cargo.toml is no usable Avro schema"),
+    ] {
+        let error = with(&format!("    value: {value}")).err().unwrap();
+        assert!(error.contains(complaint), "{error}");
+    }
+    for (registry, complaint) in [
+        ("{ kind: glue }", "registry.region"),
+        ("{ kind: glue, region: eu-west-1, url: 'http://a' }", "registry.url: it is no setting of `kind: glue`"),
+        ("{ region: eu-west-1 }", "set `kind: glue`"),
+        ("{ kind: apicurio }", "registry.url: it is required"),
+        ("{ kind: apicurio, url: 'http://a/apis/ccompat/v7' }", "set `kind: confluent`"),
+        ("{ url: 'http://a', token: t, username: u, password: p }", "give one login"),
+        ("{ url: 'http://a', token_url: 'http://b' }", "give one login"),
+        ("{ url: ['https://a', 'http://b'], tls: {} }", "registry.tls: it has no effect"),
+        ("{ url: 'https://a', tls: { cert: c } }", "`cert` and `key` go together"),
+        ("{ url: 'http://a', headers: { 'a b': c } }", "registry.headers"),
+    ] {
+        let error = parse(&SMALLEST.replace("\n  url: http://registry:8081", &format!(" {registry}"))).err().unwrap();
+        assert!(error.contains(complaint), "{error}");
+    }
+}
+
+#[test]
+fn a_context_can_be_spelled_in_several_ways() {
+    for (value, subject) in [
+        ("{ context: eu }", ":.eu:orders-value"),
+        ("{ context: .eu, subject: a }", ":.eu:a"),
+        ("{ subject: ':.eu:a' }", ":.eu:a"),
+        ("{ subject: ':.:a' }", "a"),
+    ] {
+        let rules = with(&format!("    value: {value}")).unwrap().live.rules;
+        let rule = rules.all()[0].value.as_ref().unwrap();
+        assert_eq!(rule.subject_for("orders", crate::gate::Part::Value, None).unwrap(), subject);
+    }
+}

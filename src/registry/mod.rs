@@ -2,11 +2,11 @@
 
 pub mod builtin;
 mod cache;
-mod confluent;
 mod load;
+pub mod outside;
+mod settings;
 mod source;
 
-pub use cache::{Asker, Cache, View};
-pub use confluent::Confluent;
-pub use load::define;
-pub use source::{Credentials, Document, Outage, Pace, Reference, Source};
+pub use cache::{Asker, Cache, STORE_TOPIC, Store, View};
+pub use settings::{Settings, open};
+pub use source::{Answer, Credentials, Document, Outage, Pace, Reference, Source};

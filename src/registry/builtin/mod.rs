@@ -14,10 +14,11 @@ pub use log::TOPIC;
 pub use rest::router;
 use state::Version;
 
-use super::{Document, Outage, Pace, Reference, Source, load};
+use super::{Answer, Document, Outage, Reference, Source, load};
+use crate::gate::IdQuery;
 use crate::kafka::Cluster;
-use crate::schema::framing::SchemaId;
-use crate::schema::{Definition, SchemaError};
+use crate::schema::framing::WireId;
+use crate::schema::{Definition, Format, SchemaError};
 
 const SUBJECT_BYTES_MAX: usize = 1000;
 
@@ -90,15 +91,24 @@ impl Builtin {
         }
     }
 
-    /// Java sends a schema with its referenced types spelled out and no references.
+    /// The subjects and versions that hold a schema.
+    async fn uses(&self, id: WireId) -> Answer<Vec<(Arc<str>, i32)>> {
+        self.log.catch_up().await?;
+        let state = self.log.state();
+        Ok(state.schema_by(id).and_then(|schema| state.uses(schema.id)))
+    }
+
+    /// Java sends an Avro schema with its referenced types spelled out and no references.
     async fn find_inlined(&self, subject: &str, sent: &Content) -> Result<Option<Version>, Refusal> {
-        if !sent.document.references.is_empty() || self.log.state().find(subject, sent).is_ok() {
+        let is_inlined = sent.document.schema_type == Format::Avro && sent.document.references.is_empty();
+        if !is_inlined || self.log.state().find(subject, sent).is_ok() {
             return Ok(None);
         }
         let versions = self.log.state().versions(subject).unwrap_or_default();
         for version in versions.into_iter().rev() {
             let stored = &version.schema.content;
-            if !stored.document.references.is_empty()
+            if stored.document.schema_type == Format::Avro
+                && !stored.document.references.is_empty()
                 && (&stored.metadata, &stored.rule_set) == (&sent.metadata, &sent.rule_set)
                 && self.print(&stored.document, Definition::inlined_text).await? == sent.document.schema
             {
@@ -130,22 +140,23 @@ impl Builtin {
 
 #[async_trait]
 impl Source for Builtin {
-    async fn schema(&self, id: SchemaId) -> Result<Option<Document>, Outage> {
-        Ok(self.log.stored(|state| state.schema(id)).await?.map(|schema| schema.content.document.clone()))
+    async fn schema(&self, query: &IdQuery) -> Answer<Document> {
+        Ok(self.log.stored(|state| state.schema_by(query.id)).await?.map(|schema| schema.content.document.clone()))
     }
 
-    async fn versions(&self, id: SchemaId, _with_deleted: bool) -> Result<Option<Vec<(Arc<str>, i32)>>, Outage> {
+    async fn versions(&self, query: &IdQuery, _with_deleted: bool) -> Answer<Vec<(Arc<str>, i32)>> {
+        self.uses(query.id).await
+    }
+
+    async fn newest(&self, subject: &str, count: usize) -> Result<Vec<Reference>, Outage> {
         self.log.catch_up().await?;
-        Ok(self.log.state().uses(id))
+        let versions = self.log.state().versions(subject).unwrap_or_default();
+        Ok(versions.iter().rev().take(count).map(|version| Reference::to(subject, version.version)).collect())
     }
 
     /// A referenced version is earlier in the log than whatever refers to it, so it has been read.
-    async fn referenced(&self, reference: &Reference) -> Result<Option<Document>, Outage> {
+    async fn referenced(&self, reference: &Reference) -> Answer<Document> {
         let version = self.log.state().version(&reference.subject, reference.version);
         Ok(version.ok().map(|version| version.schema.content.document.clone()))
-    }
-
-    fn pace(&self) -> Option<&Pace> {
-        None
     }
 }

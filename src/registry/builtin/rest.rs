@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 use super::entry::Content;
 use super::state::{LATEST, StoredSchema, Version};
 use super::{Builtin, Refusal};
-use crate::registry::{Credentials, Document, Outage, Reference, Source};
+use crate::registry::{Credentials, Document, Outage, Reference};
 use crate::schema::framing::SchemaId;
 use crate::schema::{Definition, Format, SCHEMA_BYTES_MAX, SchemaError};
 
@@ -49,7 +49,7 @@ pub fn router(registry: Arc<Builtin>, writer: Option<Credentials>) -> Router {
     let constant = |value: Value| get(async || Json(value));
     Router::new()
         .route("/", constant(json!({})))
-        .route("/schemas/types", constant(json!([Format::Avro])))
+        .route("/schemas/types", constant(json!([Format::Json, Format::Protobuf, Format::Avro])))
         .route("/contexts", constant(json!(["."])))
         .route("/mode", constant(json!({"mode": "READWRITE"})))
         .route("/associations/resources/{namespace}/{topic}", constant(json!([])))
@@ -65,6 +65,7 @@ pub fn router(registry: Arc<Builtin>, writer: Option<Credentials>) -> Router {
         .route("/schemas/ids/{id}/versions", get(schema_versions))
         .route("/schemas/ids/{id}/subjects", get(schema_subjects))
         .route("/schemas/guids/{guid}", get(schema_by_guid))
+        .route("/schemas/guids/{guid}/ids", get(ids_of_guid))
         .merge(writes)
         .fallback(async || failure(404, "No such route."))
         .method_not_allowed_fallback(async || failure(405, "This registry does not support that method here."))
@@ -181,13 +182,18 @@ async fn schema_by_guid(
     formatted(&registry, found, &options).await.map(Json)
 }
 
+async fn ids_of_guid(registry: Registry, guid: Path<String>) -> Reply<Value> {
+    let found = schema_by_guid(registry, guid, Query(Options::default())).await?;
+    Ok(Json(json!([{"context": ".", "id": found.id}])))
+}
+
 async fn schema_versions(State(registry): Registry, Path(id): Path<String>) -> Reply<Vec<Value>> {
-    let uses = registry.versions(schema_id(&id)?, false).await?.ok_or(Refusal::NoSchema)?;
+    let uses = registry.uses(schema_id(&id)?.into()).await?.ok_or(Refusal::NoSchema)?;
     Ok(Json(uses.iter().map(|(subject, version)| json!({"subject": subject, "version": version})).collect()))
 }
 
 async fn schema_subjects(State(registry): Registry, Path(id): Path<String>) -> Reply<Vec<Arc<str>>> {
-    let uses = registry.versions(schema_id(&id)?, false).await?.ok_or(Refusal::NoSchema)?;
+    let uses = registry.uses(schema_id(&id)?.into()).await?.ok_or(Refusal::NoSchema)?;
     Ok(Json(uses.into_iter().map(|(subject, _)| subject).collect()))
 }
 
@@ -207,10 +213,12 @@ fn schema_id(text: &str) -> Result<SchemaId, Refusal> {
 }
 
 async fn formatted(registry: &Builtin, mut schema: StoredSchema, options: &Options) -> Result<StoredSchema, Refusal> {
-    if options.format == "resolved" {
-        let inlined = registry.print(&schema.content.document, Definition::inlined_text).await?;
-        Arc::make_mut(&mut schema.content).document.schema = inlined;
-    }
+    let print = match (&*options.format, schema.content.document.schema_type) {
+        ("resolved", Format::Avro) => Definition::inlined_text,
+        _ => return Ok(schema),
+    };
+    let text = registry.print(&schema.content.document, print).await?;
+    Arc::make_mut(&mut schema.content).document.schema = text;
     Ok(schema)
 }
 

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Refusal;
 use super::entry::{Change, Content, Entry, FORMAT};
-use crate::schema::framing::SchemaId;
+use crate::schema::framing::{SchemaId, WireId};
 
 pub const LATEST: i32 = -1;
 /// Every replica holds all of it in memory.
@@ -85,8 +85,12 @@ impl State {
         if self.revision >= VERSIONS_MAX || self.text_bytes >= TEXT_BYTES_MAX {
             return Err(Refusal::Full);
         }
-        let guid = content.guid();
-        let same = self.schema_by_guid(guid).filter(|stored| stored.content == *content);
+        // A GUID leaves out the format, and one text can be a schema in two.
+        let mut guid = content.guid();
+        while self.schema_by_guid(guid).is_some_and(|stored| stored.content != *content) {
+            guid = Uuid::from_u128(guid.as_u128().wrapping_add(1));
+        }
+        let same = self.schema_by_guid(guid);
         let next_id = || SchemaId(self.schemas.last_key_value().map_or(1, |(last, _)| last.0 + 1));
         let change = Change::Register {
             subject: subject.into(),
@@ -127,6 +131,13 @@ impl State {
         self.schema(*self.ids.get(&guid)?)
     }
 
+    pub fn schema_by(&self, id: WireId) -> Option<StoredSchema> {
+        match id {
+            WireId::Number(id) | WireId::Global(id) => self.schema(SchemaId(id.try_into().ok()?)),
+            WireId::Uuid(guid) => self.schema_by_guid(guid),
+        }
+    }
+
     /// The subjects and versions that hold a schema.
     pub fn uses(&self, id: SchemaId) -> Option<Vec<(Arc<str>, i32)>> {
         self.schemas.get(&id).map(|used| used.by.clone())
@@ -160,6 +171,19 @@ mod tests {
         let registered =
             [("a", "x"), ("a", "y"), ("b", "y"), ("a", "x")].map(|(subject, text)| register(&mut state, subject, text));
         assert_eq!(registered, [(1, 1), (2, 2), (2, 1), (1, 1)]);
+    }
+
+    #[test]
+    fn one_text_in_two_formats_has_two_guids() {
+        let mut state = State::default();
+        register(&mut state, "a", "x");
+        let json = Document { schema_type: crate::schema::Format::Json, schema: "x".into(), references: vec![] };
+        let json = Arc::new(json.into());
+        let [first, second] = ["b", "c"].map(|subject| {
+            state.apply(state.registration(subject, &json).unwrap().unwrap()).unwrap();
+            state.find(subject, &json).unwrap().schema
+        });
+        assert_eq!((first.id, state.schema_by_guid(first.guid)), (SchemaId(2), Some(second)));
     }
 
     #[test]

@@ -82,7 +82,7 @@ impl Asker {
             let now = Instant::now();
             let state = cache
                 .slots
-                .get(&wanted.id)
+                .get(&wanted.query)
                 .map(|slot| (slot.retry_at(now), slot.is_expired(now), slot.flight.is_some()));
             let (retry_at, is_expired, is_in_flight) = state.unwrap_or_default();
             let patience = match (wanted.stake, retry_at) {
@@ -92,7 +92,8 @@ impl Asker {
                 (_, Some(_)) => Some(GLANCE),
             };
             let delay = self.delay(cache, now).max(retry_at.map_or(Duration::ZERO, |retry_at| retry_at - now));
-            let flight = (is_in_flight || delay.is_zero()).then(|| cache.join_flight(wanted.id, Some(&wanted.subject)));
+            let flight =
+                (is_in_flight || delay.is_zero()).then(|| cache.join_flight(&wanted.query, Some(&wanted.subject)));
             match (flight.flatten(), patience) {
                 (Some(flight), None) => return landing(flight).await,
                 (Some(flight), Some(patience)) => {

@@ -1,7 +1,9 @@
-//! What the registry said about each schema id, and one fetch at a time for what it has not.
+//! What the registry said in answer to each query, and one fetch at a time for what it has not.
 
 mod asker;
+mod line;
 mod slot;
+mod store;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,13 +12,13 @@ use std::time::Duration;
 pub use asker::Asker;
 use dashmap::DashMap;
 use slot::{Flight, Slot};
-use tokio::sync::watch;
+pub use store::{Store, TOPIC as STORE_TOPIC};
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::load::{self, Loaded};
-use super::{Outage, Source};
-use crate::gate::Lookup;
-use crate::schema::framing::SchemaId;
+use super::{Answer, Source};
+use crate::gate::{Lookup, Query};
 use crate::telemetry::Telemetry;
 
 /// Beyond this, the schemas that were used longest ago are forgotten.
@@ -30,7 +32,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(10);
 pub struct Cache {
     source: Arc<dyn Source>,
     telemetry: Arc<Telemetry>,
-    slots: DashMap<SchemaId, Slot>,
+    slots: DashMap<Query, Slot>,
+    /// Tells the store that a slot has news.
+    changed: Notify,
     flights: Arc<tokio::sync::Semaphore>,
     last_fetch_failed: AtomicBool,
 }
@@ -48,19 +52,20 @@ pub struct View {
 impl Cache {
     pub fn new(source: Arc<dyn Source>, telemetry: Arc<Telemetry>) -> Arc<Self> {
         let flights = Arc::new(tokio::sync::Semaphore::new(FLIGHTS_MAX));
-        Arc::new(Self { source, telemetry, slots: DashMap::new(), flights, last_fetch_failed: false.into() })
+        let (slots, changed) = Default::default();
+        Arc::new(Self { source, telemetry, slots, changed, flights, last_fetch_failed: false.into() })
     }
 
     /// Answers from memory. An ageing answer is renewed in the background.
-    pub fn lookup(self: &Arc<Self>, id: SchemaId, subject: &str, view: View) -> Lookup {
-        let found = self.slots.get(&id).map(|slot| (slot.lookup(subject, view), slot.wants_renewal(view.now)));
+    pub fn lookup(self: &Arc<Self>, query: &Query, subject: &str, view: View) -> Lookup {
+        let found = self.slots.get(query).map(|slot| (slot.lookup(subject, view), slot.wants_renewal(view.now)));
         let (mut lookup, wants_renewal) = found.unwrap_or_default();
         lookup.is_outage |= self.last_fetch_failed.load(Ordering::Relaxed);
         if wants_renewal && self.pace_delay(view.now).is_zero() {
-            self.join_flight(id, None);
+            self.join_flight(query, None);
         }
         let metrics = &self.telemetry.metrics;
-        if lookup.registration.is_some() || lookup.is_current { &metrics.cache_hits } else { &metrics.cache_misses }
+        if lookup.registrations.is_some() || lookup.is_current { &metrics.cache_hits } else { &metrics.cache_misses }
             .inc();
         lookup
     }
@@ -72,10 +77,10 @@ impl Cache {
             let now = ticks.tick().await;
             self.slots.retain(|_, slot| !slot.is_spent(now));
             let mut ages: Vec<_> =
-                self.slots.iter().filter_map(|slot| Some((slot.known_since()?, *slot.key()))).collect();
-            ages.sort_unstable();
-            for (_, id) in &ages[..ages.len().saturating_sub(SCHEMAS_MAX)] {
-                self.slots.remove(id);
+                self.slots.iter().filter_map(|slot| Some((slot.known_since()?, slot.key().clone()))).collect();
+            ages.sort_unstable_by_key(|(since, _)| *since);
+            for (_, query) in &ages[..ages.len().saturating_sub(SCHEMAS_MAX)] {
+                self.slots.remove(query);
             }
             let unusable = self.slots.iter().filter(|slot| slot.is_unusable()).count();
             self.telemetry.metrics.unusable_schemas.set(unusable as i64);
@@ -90,20 +95,26 @@ impl Cache {
         if is_busy { delay.max(BUSY_DELAY) } else { delay }
     }
 
-    /// The fetch for an id, started if there is none. `None` if too many are under way.
-    fn join_flight(self: &Arc<Self>, id: SchemaId, subject: Option<&str>) -> Option<Flight> {
+    /// The fetch for a query, started if there is none. `None` if too many are under way.
+    fn join_flight(self: &Arc<Self>, query: &Query, subject: Option<&str>) -> Option<Flight> {
         let permit = self.flights.clone().try_acquire_owned();
-        let mut slot = if permit.is_ok() { self.slots.entry(id).or_default() } else { self.slots.get_mut(&id)? };
+        let mut slot =
+            if permit.is_ok() { self.slots.entry(query.clone()).or_default() } else { self.slots.get_mut(query)? };
         if slot.flight.is_none() {
             let (permit, started) = (permit.ok()?, Instant::now());
             let (land, landed) = watch::channel(false);
             slot.flight = Some(Flight { started, landed });
             // A task of its own, so that a producer that stops waiting does not cancel it for the rest.
             let (cache, subject, earlier) = (self.clone(), subject.map(str::to_owned), slot.earlier(started));
+            let query = query.clone();
             tokio::spawn(async move {
-                let loaded = load::load(&*cache.source, id, subject.as_deref(), earlier).await;
-                cache.report(id, &loaded);
-                land.send_replace(cache.slots.entry(id).or_default().land(loaded, started, Instant::now()));
+                let loaded = load::load(&*cache.source, &query, subject.as_deref(), earlier).await;
+                cache.report(&query, &loaded);
+                let mut slot = cache.slots.entry(query).or_default();
+                land.send_replace(slot.land(loaded, started, Instant::now()));
+                if slot.unsaved().is_some() {
+                    cache.changed.notify_one();
+                }
                 drop(permit);
             });
         }
@@ -113,7 +124,7 @@ impl Cache {
         slot.flight.clone()
     }
 
-    fn report(&self, id: SchemaId, loaded: &Result<Option<Loaded>, Outage>) {
+    fn report(&self, query: &Query, loaded: &Answer<Loaded>) {
         let metrics = &self.telemetry.metrics;
         if loaded.is_ok() { &metrics.registry_answers } else { &metrics.registry_errors }.inc();
         match (loaded, self.last_fetch_failed.swap(loaded.is_err(), Ordering::Relaxed)) {
@@ -123,12 +134,12 @@ impl Cache {
             (Ok(_), true) => tracing::info!("the schema registry answers again"),
             _ => {}
         }
-        if let Ok(Some(Loaded { registration, .. })) = loaded
-            && let Err(error) = &registration.schema
-            && !self.slots.get(&id).is_some_and(|slot| slot.is_unusable())
+        if let Ok(Some(Loaded { registrations, .. })) = loaded
+            && let Some(error) = registrations.iter().find_map(|registration| registration.schema.as_ref().err())
+            && !self.slots.get(query).is_some_and(|slot| slot.is_unusable())
         {
             metrics.unusable_schemas.inc();
-            tracing::error!(id = id.0, error = error.0, "cannot load a schema");
+            tracing::error!(schema = %query, error = error.0, "cannot load a schema");
         }
     }
 }

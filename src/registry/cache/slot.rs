@@ -1,4 +1,4 @@
-//! What is known of one schema id, and how long each part of it can be believed.
+//! What is known in answer to one query, and how long each part of it can be believed.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -35,11 +35,16 @@ pub struct Slot {
     failed_at: Option<Instant>,
     /// For each subject that the id was waited for in, when the first fetch that it waited for began.
     askers: HashMap<String, Instant>,
+    /// It counts the changes to the answer.
+    revision: u64,
+    pub saved_revision: u64,
 }
 
 struct Answer {
-    /// `None` if there is no such id.
-    registration: Option<Arc<Registration>>,
+    /// `None` if there is no such id or subject.
+    registrations: Option<Arc<[Registration]>>,
+    /// Whether it comes from an earlier run, and so is of any age.
+    is_restored: bool,
     asked_at: Instant,
     answered_at: Instant,
     text_read_at: Instant,
@@ -53,27 +58,33 @@ pub struct Flight {
 }
 
 impl Slot {
+    pub fn restored(registrations: Arc<[Registration]>, now: Instant) -> Self {
+        let registrations = Some(registrations);
+        let answer = Answer { registrations, is_restored: true, asked_at: now, answered_at: now, text_read_at: now };
+        Self { answer: Some(answer), ..Self::default() }
+    }
+
     pub fn lookup(&self, subject: &str, view: View) -> Lookup {
         let is_outage = self.flight.as_ref().is_some_and(|flight| view.now >= flight.started + HANGS_AFTER);
         let Some(answer) = &self.answer else { return Lookup { is_outage, ..Lookup::default() } };
         // A subject's first "no" holds only for requests that were already here, so that a version
         // passes right after it is registered. A producer that goes on is answered from memory.
         let is_second_no = || self.askers.get(subject).is_some_and(|&first| answer.asked_at > first);
-        let is_current = answer.asked_at >= view.arrived
+        let is_recent = answer.asked_at >= view.arrived
             || (view.now < answer.answered_at + REFUSAL_REMEMBERED_FOR && is_second_no());
+        let is_current = is_recent && !answer.is_restored;
         let must_wait =
             view.is_patient && !is_current && self.is_expired(view.now) && self.retry_at(view.now).is_none();
-        Lookup { registration: answer.registration.clone().filter(|_| !must_wait), is_current, is_outage }
+        let registrations = answer.registrations.clone().filter(|_| !must_wait);
+        Lookup { registrations, is_current, was_missing: answer.registrations.is_none(), is_outage }
     }
 
     pub fn wants_renewal(&self, now: Instant) -> bool {
-        self.known_since().is_some_and(|since| now >= since + RENEW_AFTER)
-            && self.flight.is_none()
-            && self.retry_at(now).is_none_or(|at| now >= at)
+        self.is_as_old_as(RENEW_AFTER, now) && self.flight.is_none() && self.retry_at(now).is_none_or(|at| now >= at)
     }
 
     pub fn is_expired(&self, now: Instant) -> bool {
-        self.known_since().is_some_and(|since| now >= since + EXPIRES_AFTER)
+        self.is_as_old_as(EXPIRES_AFTER, now)
     }
 
     /// When the registry may be asked again, if it has just failed.
@@ -85,23 +96,23 @@ impl Slot {
 
     /// When the schema was last confirmed, if there is one.
     pub fn known_since(&self) -> Option<Instant> {
-        self.answer.as_ref().filter(|answer| answer.registration.is_some()).map(|answer| answer.asked_at)
+        self.answer.as_ref().filter(|answer| answer.registrations.is_some()).map(|answer| answer.asked_at)
     }
 
     pub fn is_unusable(&self) -> bool {
-        self.registration().is_some_and(|registration| registration.schema.is_err())
+        self.registrations().is_some_and(|all| all.iter().any(|registration| registration.schema.is_err()))
     }
 
     pub fn is_spent(&self, now: Instant) -> bool {
         let last_news = self.failed_at.or(self.answer.as_ref().map(|answer| answer.answered_at));
-        self.flight.is_none() && self.registration().is_none() && last_news.is_none_or(|at| now >= at + EMPTY_KEPT_FOR)
+        self.flight.is_none() && self.registrations().is_none() && last_news.is_none_or(|at| now >= at + EMPTY_KEPT_FOR)
     }
 
     pub fn earlier(&self, now: Instant) -> Option<Earlier> {
         let answer = self.answer.as_ref()?;
         Some(Earlier {
-            registration: answer.registration.clone()?,
-            is_trusted: now < answer.text_read_at + TEXT_TRUSTED_FOR,
+            registrations: answer.registrations.clone()?,
+            is_trusted: !answer.is_restored && now < answer.text_read_at + TEXT_TRUSTED_FOR,
         })
     }
 
@@ -120,18 +131,27 @@ impl Slot {
         self.flight = None;
         self.failed_at = loaded.is_err().then_some(now);
         let Ok(loaded) = loaded else { return false };
-        let is_news = loaded.as_ref().is_some_and(|loaded| {
-            self.registration().is_none_or(|known| known.versions() != loaded.registration.versions())
-        });
-        let is_of_use = is_news || self.is_expired(now);
         let kept_text = self.answer.as_ref().filter(|_| loaded.as_ref().is_some_and(|loaded| loaded.kept_schema));
         let text_read_at = kept_text.map_or(now, |earlier| earlier.text_read_at);
-        let registration = loaded.map(|loaded| Arc::new(loaded.registration));
-        self.answer = Some(Answer { registration, asked_at, answered_at: now, text_read_at });
+        let registrations = loaded.map(|loaded| Arc::from(loaded.registrations));
+        let is_change = registrations.as_ref() != self.registrations();
+        let is_of_use = (is_change && registrations.is_some()) || self.is_expired(now);
+        self.revision += u64::from(is_change);
+        self.answer = Some(Answer { registrations, is_restored: false, asked_at, answered_at: now, text_read_at });
         is_of_use
     }
 
-    fn registration(&self) -> Option<&Arc<Registration>> {
-        self.answer.as_ref()?.registration.as_ref()
+    /// The revision and the answer, if the store lacks them.
+    pub fn unsaved(&self) -> Option<(u64, Option<Arc<[Registration]>>)> {
+        (self.revision != self.saved_revision).then(|| (self.revision, self.registrations().cloned()))
+    }
+
+    fn is_as_old_as(&self, age: Duration, now: Instant) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.is_restored)
+            || self.known_since().is_some_and(|since| now >= since + age)
+    }
+
+    fn registrations(&self) -> Option<&Arc<[Registration]>> {
+        self.answer.as_ref()?.registrations.as_ref()
     }
 }

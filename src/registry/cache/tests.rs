@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::*;
-use crate::gate::{Stake, Wanted};
+use crate::gate::rules::Versions;
+use crate::gate::{IdQuery, Stake, Wanted};
 use crate::rate::RateLimit;
-use crate::registry::{Document, Pace, Reference};
+use crate::registry::{Document, Outage, Pace, Reference};
+use crate::schema::framing::{SchemaId, WireId};
 
 const LATENCY: Duration = Duration::from_millis(10);
 const SECOND: Duration = Duration::from_secs(1);
@@ -30,27 +32,32 @@ struct Scripted {
 }
 
 impl Scripted {
-    async fn request(&self, id: SchemaId) -> Result<Option<Vec<(&'static str, bool)>>, Outage> {
+    async fn request(&self, query: &IdQuery) -> Result<Option<Vec<(&'static str, bool)>>, Outage> {
+        let WireId::Number(id) = query.id else { unreachable!("no scripted schema has another kind of id") };
         let delay = self.pace.lock().spend(Instant::now());
         sleep(delay).await;
         self.script.lock().requests += 1;
         let outage = self.script.lock().outage;
         sleep(outage.unwrap_or(LATENCY)).await;
-        outage.map_or_else(|| Ok(self.script.lock().ids.get(&id.0).cloned()), |_| Err(Outage("down".into())))
+        outage.map_or_else(|| Ok(self.script.lock().ids.get(&(id as i32)).cloned()), |_| Err(Outage("down".into())))
     }
 }
 
 #[async_trait]
 impl Source for Scripted {
-    async fn schema(&self, id: SchemaId) -> Result<Option<Document>, Outage> {
-        Ok(self.request(id).await?.map(|_| Document { schema: r#""int""#.into(), ..Document::default() }))
+    async fn schema(&self, query: &IdQuery) -> Result<Option<Document>, Outage> {
+        Ok(self.request(query).await?.map(|_| Document { schema: r#""int""#.into(), ..Document::default() }))
     }
 
-    async fn versions(&self, id: SchemaId, with_deleted: bool) -> Result<Option<Vec<(Arc<str>, i32)>>, Outage> {
+    async fn versions(&self, query: &IdQuery, with_deleted: bool) -> Result<Option<Vec<(Arc<str>, i32)>>, Outage> {
         let listed = |uses: Vec<(&str, bool)>| {
             uses.iter().filter(|used| with_deleted || !used.1).map(|used| (used.0.into(), 1)).collect()
         };
-        Ok(self.request(id).await?.map(listed))
+        Ok(self.request(query).await?.map(listed))
+    }
+
+    async fn newest(&self, _: &str, _: usize) -> Result<Vec<Reference>, Outage> {
+        unreachable!("only ids are asked about")
     }
 
     async fn referenced(&self, _: &Reference) -> Result<Option<Document>, Outage> {
@@ -94,16 +101,21 @@ impl Rig {
     /// Does what a connection does for a request.
     async fn send_as(&self, asker: &mut Asker, stake: Stake, id: i32, subject: &str) -> Seen {
         sleep(Duration::from_millis(1)).await;
-        let (id, arrived, mut waits_from) = (SchemaId(id), Instant::now(), Some(Stake::Report));
+        let (query, arrived, mut waits_from) = (Query::from(SchemaId(id)), Instant::now(), Some(Stake::Report));
         for _ in 0..100 {
             let view = View { arrived, now: Instant::now(), is_patient: waits_from == Some(Stake::Report) };
-            let Lookup { registration, is_current, .. } = self.cache.lookup(id, subject, view);
-            match registration.as_ref().and_then(|registration| registration.version_in(subject)) {
+            let lookup = self.cache.lookup(&query, subject, view);
+            let is_current = lookup.is_current;
+            match lookup.first().and_then(|registration| registration.version_in(subject, Versions::Any)) {
                 Some(version) if !version.deleted => return Seen::Live,
                 Some(_) if is_current => return Seen::Deleted,
                 None if is_current => return Seen::Missing,
                 _ if waits_from.is_none_or(|least| stake < least) => return Seen::Undecided,
-                _ => waits_from = asker.ask(&self.cache, &[Wanted { id, subject: subject.into(), stake }], view).await,
+                _ => {
+                    waits_from = asker
+                        .ask(&self.cache, &[Wanted { query: query.clone(), subject: subject.into(), stake }], view)
+                        .await
+                }
             }
         }
         panic!("it asks again and again without waiting");

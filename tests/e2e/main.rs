@@ -16,10 +16,12 @@ mod limits;
 mod outside_registry;
 mod produce;
 mod quarantine;
+mod registry_access;
 mod reload;
 mod replay;
 mod restarts;
 mod scan;
+mod rule_settings;
 mod security;
 
 use lab::kafka::{Cluster, KAFKA, Topic};

@@ -8,6 +8,7 @@ pub mod client;
 pub mod haproxy;
 pub mod kafka;
 pub mod orders;
+pub mod outside;
 pub mod pki;
 pub mod process;
 pub mod producer;

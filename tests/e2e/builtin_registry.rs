@@ -41,6 +41,7 @@ fn the_routes_that_serializers_call_answer_as_confluents_do() {
     assert_eq!(get("/subjects?subjectPrefix=routes"), json!(["routes", "routes-too"]));
     assert_eq!(get(&format!("/schemas/ids/{id}?subject="))["schema"], schema);
     assert_eq!(get(&format!("/schemas/guids/{guid}"))["schema"], schema);
+    assert_eq!(get(&format!("/schemas/guids/{guid}/ids")), json!([{"context": ".", "id": id}]));
     assert_eq!(get(&format!("/schemas/ids/{id}/versions"))[1], json!({"subject": "routes-too", "version": 1}));
     assert_eq!(get("/config"), json!({"compatibilityLevel": "NONE"}));
     assert_eq!(get("/config/routes?defaultToGlobal=true"), get("/config"));
@@ -54,7 +55,7 @@ fn the_routes_that_serializers_call_answer_as_confluents_do() {
         ("/subjects/routes/versions/0", None, 42202),
         ("/subjects/routes/versions", Some(json!({"schema": record("Routes", json!("Missing"))})), 42201),
         ("/subjects/routes/versions", Some(json!({"schema": 1})), 42201),
-        ("/subjects/routes/versions", Some(json!({"schema": "syntax = \"proto3\";", "schemaType": "PROTOBUF"})), 42201),
+        ("/subjects/routes/versions", Some(json!({"schema": "message {", "schemaType": "PROTOBUF"})), 42201),
         ("/subjects/routes/versions", Some(json!({"schema": schema, "metadata": vec![0; 40_000]})), 42209),
         (
             "/subjects/routes/versions",
@@ -94,6 +95,28 @@ fn a_schema_with_references_is_found_as_java_sends_it() {
         post("/subjects/refs/versions", json!({"schema": inlined, "references": references(2)}))["error_code"],
         42201
     );
+}
+
+#[test]
+fn a_protobuf_schema_is_the_same_as_text_and_as_a_descriptor() {
+    let proxy = Proxy::start();
+    let post = |path: &str, schema: &Value, references: Value| {
+        proxy.rest(path, Some(json!({"schema": schema, "schemaType": "PROTOBUF", "references": references}))).1
+    };
+    let point = json!(r#"syntax = "proto3"; package geo; message Point { double x = 1; }"#);
+    post("/subjects/acme%2Fgeo%2Fpoint.proto/versions", &point, json!([]));
+    let references = json!([{"name": "acme/geo/point.proto", "subject": "acme/geo/point.proto", "version": 1}]);
+    let text =
+        r#"syntax = "proto3"; import "acme/geo/point.proto"; message Trip { map<string, geo.Point> stops = 1; }"#;
+    let stored = post("/subjects/trips/versions", &json!(text), references.clone());
+
+    let serialized = proxy.rest(&format!("/schemas/ids/{}?format=serialized", stored["id"]), None).1;
+    assert_eq!(serialized["references"], references);
+    assert!(
+        !serialized["schema"].as_str().unwrap().contains(' ') && stored["schema"].as_str().unwrap().contains("map<")
+    );
+    assert_eq!(post("/subjects/trips/versions", &serialized["schema"], references), stored);
+    assert_eq!(proxy.rest("/subjects/trips/versions/1?format=resolved", None).1, stored);
 }
 
 #[test]

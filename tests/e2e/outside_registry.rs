@@ -1,11 +1,13 @@
 //! A Confluent-compatible registry as the source of schemas.
 
+use schemagate::wire::batch::Sequence;
+use schemagate::wire::codec::Codec;
 use serde_json::json;
 
-use crate::lab::client::{NAMED, batch, produce};
+use crate::lab::client::{NAMED, batch, builder, produce};
 use crate::lab::eventually;
 use crate::lab::producer::{Library, Producer};
-use crate::lab::registry::{Fault, Scripted};
+use crate::lab::registry::{Fault, Flavour, Scripted};
 use crate::*;
 
 const NOT_ENOUGH_REPLICAS: i16 = 19;
@@ -32,15 +34,15 @@ fn an_id_must_be_a_live_version_of_the_topics_subject() {
     let elsewhere = registry.hold("other-value", json!({"schema": orders::SCHEMA}));
     let deleted = hold_orders(&registry, &shop.topic);
     registry.script().schemas.last_mut().unwrap().deleted = true;
-    let protobuf =
-        registry.hold(&format!("{}-value", shop.topic.name), json!({"schema": "", "schemaType": "PROTOBUF"}));
-    let next = protobuf + 1;
+    let broken =
+        registry.hold(&format!("{}-value", shop.topic.name), json!({"schema": "message {", "schemaType": "PROTOBUF"}));
+    let next = broken + 1;
 
     assert_eq!(send(&shop, shop.id), OK);
     for (id, reason) in [
         (elsewhere, "wrong_subject"),
         (deleted, "version_not_allowed"),
-        (protobuf, "unusable_schema"),
+        (broken, "unusable_schema"),
         (next, "unknown_schema_id"),
     ] {
         let (code, message) = send(&shop, id);
@@ -49,6 +51,64 @@ fn an_id_must_be_a_live_version_of_the_topics_subject() {
     assert_eq!(hold_orders(&registry, &shop.topic), next);
     assert_eq!(send(&shop, next), OK, "registered a moment ago");
     assert_eq!(shop.proxy.metric("unusable_schemas", &[]), 1);
+}
+
+fn send_in_header(shop: &Shop, name: &str, id: &[u8]) -> (i16, String) {
+    let mut batch = builder();
+    batch.push(None, Some(&orders::body(1)), &[(name.as_bytes(), Some(id))]);
+    shop.proxy.client().produce(&shop.topic, &batch.build(Codec::None, Sequence::NONE))
+}
+
+#[test]
+fn a_guid_is_followed_where_there_are_any_and_is_no_outage_elsewhere() {
+    for flavour in [Flavour::Confluent, Flavour::Karapace, Flavour::Redpanda] {
+        let (registry, shop) = open("pass");
+        registry.script().flavour = flavour;
+        let by_guid =
+            |id: i32| send_in_header(&shop, "__value_schema_id", &[&[1][..], &(id as u128).to_be_bytes()].concat());
+        assert_eq!((send(&shop, shop.id), by_guid(shop.id) == OK), (OK, flavour == Flavour::Confluent));
+        assert!([by_guid(9), send(&shop, 9)].iter().all(|(_, message)| message.starts_with("unknown_schema_id")));
+    }
+}
+
+#[test]
+fn a_context_has_ids_and_references_of_its_own() {
+    let (registry, topic, other) = (Scripted::start(), KAFKA.topic(1), KAFKA.topic(1));
+    let rules = json!([{"match": topic.name, "value": {"context": "eu"}}, {"match": "*"}]);
+    let proxy = Proxy::with(json!({"registry": {"url": registry.url}, "topics": rules}));
+    for (context, topic, size) in [("", &other, 1), (":.eu:", &topic, 2)] {
+        let code = json!({"type": "fixed", "name": "Code", "size": size});
+        registry.hold(&format!("{context}code"), json!({"schema": code.to_string()}));
+        let references = json!([{"name": "Code", "subject": "code", "version": 1}]);
+        let document = json!({"schema": r#""Code""#, "references": references});
+        assert_eq!(registry.hold(&format!("{context}{}-value", topic.name), document), 2);
+    }
+    let codes = |topic| {
+        [&b"\0\0\0\0\x02a"[..], b"\0\0\0\0\x02ab"].map(|value| proxy.client().produce(topic, &batch(&[value])).0)
+    };
+    assert_eq!([codes(&other), codes(&topic)], [[0, INVALID_RECORD], [INVALID_RECORD, 0]]);
+}
+
+#[test]
+fn apicurio_3_is_read_through_its_own_api() {
+    let (registry, topic) = (Scripted::start(), KAFKA.topic(1));
+    registry.script().flavour = Flavour::Apicurio3;
+    let proxy = Proxy::with(json!({"registry": {"kind": "apicurio", "url": format!("{}v3", registry.url)}}));
+    let disabled = hold_orders(&registry, &topic);
+    registry.script().schemas[0].deleted = true;
+    let elsewhere = registry.hold("shop/order", json!({"schema": orders::SCHEMA}));
+    let references = json!([{"name": "shop.Order", "groupId": null, "artifactId": "shop/order", "version": "1"}]);
+    let id =
+        registry.hold(&format!("{}-value", topic.name), json!({"schema": r#""shop.Order""#, "references": references}));
+    let shop = Shop { proxy, topic, id };
+
+    assert_eq!(send(&shop, id), OK);
+    assert_eq!(send_in_header(&shop, "apicurio.value.globalId", &i64::from(id + 100).to_be_bytes()), OK);
+    for (id, reason) in
+        [(disabled, "version_not_allowed"), (elsewhere, "wrong_subject"), (id + 100, "unknown_schema_id")]
+    {
+        assert!(send(&shop, id).1.starts_with(reason), "{reason}");
+    }
 }
 
 #[test]

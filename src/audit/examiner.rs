@@ -8,10 +8,10 @@ use anyhow::ensure;
 use tokio::time::Instant;
 
 use super::Auditor;
-use crate::gate::rules::{Action, OnOutage, Rule, Sender};
-use crate::gate::{Cause, Judge, Knowledge, Lookup, Stake, SubjectVersion, Verdict, Violation, Wanted};
+use crate::gate::rules::{Action, OnOutage, PartRule, Rule, Sender};
+use crate::gate::{Body, Cause, Judge, Knowledge, Lookup, Part, Query, Stake, SubjectVersion, Verdict, Violation};
 use crate::registry::{Asker, Cache, View};
-use crate::schema::framing::SchemaId;
+use crate::schema::framing::Framing;
 use crate::wire::record::Record;
 
 const OUTAGE_TIME_MAX: Duration = Duration::from_secs(10);
@@ -34,6 +34,8 @@ pub struct Examiner {
     judge: Judge,
     judged: u32,
     unknown_ids: u32,
+    /// Questions that were put although the record had passed.
+    doubts: u32,
     versions: BTreeMap<SubjectVersion, u64>,
 }
 
@@ -57,7 +59,19 @@ impl Auditor {
         let (topic, rule) = (topic.into(), Rule { on_outage: OnOutage::Retry, ..rule });
         let known = Known { cache: self.cache.clone(), since: Instant::now() };
         let judge = Judge::new(&topic, &rule);
-        Examiner { topic, rule, known, judge, judged: 0, unknown_ids: 0, versions: BTreeMap::new() }
+        Examiner { topic, rule, known, judge, judged: 0, unknown_ids: 0, doubts: 0, versions: BTreeMap::new() }
+    }
+
+    /// How one part of a record is read. One that the rule does not check is tried in the other's framing.
+    pub async fn body(&self, topic: &str, rule: Option<&Rule>, part: Part, record: &Record<'_>) -> Option<Body> {
+        let rule = self.examiner(topic, rule).rule;
+        let (own, other) = if part == Part::Key { (&rule.key, &rule.value) } else { (&rule.value, &rule.key) };
+        let like = |other: &PartRule| PartRule { subject: None, ..other.clone() };
+        let own = own.clone().or_else(|| other.as_ref().filter(|other| other.framing != Framing::None).map(like));
+        let (key, value) = if part == Part::Key { (own, None) } else { (None, own) };
+        let mut examiner = self.examiner(topic, Some(&Rule { key, value, ..rule }));
+        examiner.examine(record).await.ok()?;
+        examiner.judge.body(part, record)
     }
 }
 
@@ -71,6 +85,12 @@ impl Examiner {
         }
         loop {
             match self.judge.judge(record, &self.known) {
+                Verdict::Valid | Verdict::Excused if first_asked.is_none() && self.has_doubt() => {
+                    (first_asked, self.doubts) = (Some(Instant::now()), self.doubts + 1);
+                    Box::pin(self.ask()).await;
+                }
+                // No outage excuses it here, so its subject is optional and missing.
+                Verdict::Excused => return Ok(Finding::Valid),
                 Verdict::Valid => {
                     self.judge.count_valid(record);
                     return Ok(Finding::Valid);
@@ -81,7 +101,7 @@ impl Examiner {
                     return Ok(Finding::Invalid(Box::new(self.judge.explain(failure, record))));
                 }
                 _ if self.unknown_ids == UNKNOWN_IDS_MAX => return Ok(Finding::Unasked),
-                Verdict::Undecided | Verdict::Excused => {
+                Verdict::Undecided => {
                     let waited = first_asked.get_or_insert_with(Instant::now).elapsed();
                     ensure!(waited < OUTAGE_TIME_MAX, "the schema registry does not answer");
                     Box::pin(self.ask()).await;
@@ -97,8 +117,12 @@ impl Examiner {
         self.versions
     }
 
+    fn has_doubt(&self) -> bool {
+        self.doubts < UNKNOWN_IDS_MAX && self.judge.unanswered(Stake::Report).next().is_some()
+    }
+
     async fn ask(&self) {
-        let wanted = self.judge.unanswered().map(|(id, subject)| Wanted { id, subject, stake: Stake::Delivery });
+        let wanted = self.judge.unanswered(Stake::Delivery);
         let now = Instant::now();
         let view = View { arrived: now, now, is_patient: false };
         Asker::default().ask(&self.known.cache, &wanted.collect::<Vec<_>>(), view).await;
@@ -114,7 +138,7 @@ impl Examiner {
 }
 
 impl Knowledge for Known {
-    fn schema(&self, id: SchemaId, subject: &str) -> Lookup {
-        self.cache.lookup(id, subject, View { arrived: self.since, now: Instant::now(), is_patient: false })
+    fn schema(&self, query: &Query, subject: &str) -> Lookup {
+        self.cache.lookup(query, subject, View { arrived: self.since, now: Instant::now(), is_patient: false })
     }
 }

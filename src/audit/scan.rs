@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Auditor, Finding, Tally};
 use crate::gate::{Cause, Violation};
-use crate::schema::framing::SchemaId;
+use crate::schema::framing::WireId;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -52,13 +52,13 @@ pub struct Kind {
     pub part: &'static str,
     pub subject: Option<String>,
     pub version: Option<i32>,
-    pub id: Option<SchemaId>,
+    pub id: Option<WireId>,
     pub field: String,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Missing {
-    pub id: SchemaId,
+    pub id: WireId,
     /// With `version`, if the registry still remembers the deleted version.
     pub subject: Option<String>,
     pub version: Option<i32>,

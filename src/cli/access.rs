@@ -7,10 +7,9 @@ use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::audit::Auditor;
-use crate::config::{Config, Files, Registry};
+use crate::config::{Config, Files};
 use crate::kafka::Cluster;
-use crate::registry::builtin::Builtin;
-use crate::registry::{Cache, Confluent, Source};
+use crate::registry::{self, Cache};
 use crate::telemetry::Telemetry;
 use crate::wire::api::Upstream;
 
@@ -22,24 +21,15 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn open(&self) -> anyhow::Result<(Auditor, Arc<dyn Source>)> {
+    pub async fn open(&self) -> anyhow::Result<Auditor> {
         let Config { fixed, live, security, .. } = Config::load(&self.config, &mut Files::beside(&self.config))?;
         let cluster = Arc::new(Cluster::new(fixed.bootstrap, Upstream::Kafka, security));
         cluster.discover().await.context("no broker answers")?;
-        let source: Arc<dyn Source> = match fixed.registry {
-            Registry::Confluent { url, credentials, requests_per_second } => {
-                Arc::new(Confluent::new(url, credentials, requests_per_second)?)
-            }
-            Registry::Builtin { .. } => {
-                let registry = Builtin::new(cluster.clone());
-                registry.open().await?;
-                Arc::new(registry)
-            }
-        };
+        let source = registry::open(&fixed.registry, &cluster).await?;
         // It draws only on a terminal.
         let style = ProgressStyle::with_template("{wide_bar} {human_pos} of {human_len} records, {eta} left")?;
         let progress = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
-        let cache = Cache::new(source.clone(), Arc::new(Telemetry::new(None)));
-        Ok((Auditor { cluster, cache, rules: live.rules, progress }, source))
+        let cache = Cache::new(source, Arc::new(Telemetry::new(None)));
+        Ok(Auditor { cluster, cache, rules: live.rules, progress })
     }
 }

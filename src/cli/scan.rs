@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { access, topics, output }: Args) -> anyhow::Result<Conclusion> {
-    let ((auditor, _), mut reports) = (access.open().await?, Vec::new());
+    let (auditor, mut reports) = (access.open().await?, Vec::new());
     for topic in &topics {
         reports.push(auditor.scan(topic).await?);
     }
@@ -49,8 +49,8 @@ fn describe(report: &Report) -> String {
     text +=
         &table(["REFUSED", "FIELD", "FIRST PARTITION/OFFSET", "WHY"], violations.iter().map(violation).chain(others));
     let gone = |Missing { id, subject, version, records }: &Missing| match subject.as_ref().zip(*version) {
-        Some((subject, version)) => [number(records), format!("id {id}: {subject} v{version} was deleted")],
-        None => [number(records), format!("id {id}")],
+        Some((subject, version)) => [number(records), format!("{id}: {subject} v{version} was deleted")],
+        None => [number(records), format!("{id}")],
     };
     text + &table(["RECORDS", "NOT IN THE REGISTRY"], missing.iter().map(gone))
 }

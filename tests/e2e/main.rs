@@ -20,8 +20,8 @@ mod registry_access;
 mod reload;
 mod replay;
 mod restarts;
-mod scan;
 mod rule_settings;
+mod scan;
 mod security;
 
 use lab::kafka::{Cluster, KAFKA, Topic};

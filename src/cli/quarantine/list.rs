@@ -55,7 +55,7 @@ impl Counts {
 }
 
 pub async fn run(Common { access, topic, output, choice }: Common) -> anyhow::Result<()> {
-    let (auditor, _) = access.open().await?;
+    let auditor = access.open().await?;
     let (journal, mut counts, mut tally) = (auditor.journal(&topic).await?, Counts::default(), Tally::default());
     let add = async |shelved: Shelved<'_>| {
         let (state, Shelved { id, entry, stored_ms, .. }) = (shelved.state(&journal), shelved);

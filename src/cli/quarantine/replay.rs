@@ -50,7 +50,7 @@ pub async fn run(Args { dry_run, force, value, common }: Args) -> anyhow::Result
     let Common { access, topic, output, choice } = common;
     let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
     let options = Options { choice, is_dry_run: dry_run, is_forced: force, value: value.map(read).transpose()? };
-    let report = access.open().await?.0.replay(&topic, &options).await?;
+    let report = access.open().await?.replay(&topic, &options).await?;
 
     let invalid = |((reason, field), (entries, example, message))| Invalid { reason, field, entries, example, message };
     let still_invalid = report.invalid.groups.into_iter().map(invalid).collect();

@@ -12,10 +12,9 @@ use crate::audit::shelf::{Shelved, State};
 use crate::audit::{Auditor, Finding};
 use crate::cli::output::{self, count, printable, time};
 use crate::gate::rules::Sender;
-use crate::gate::{Cause, Part};
+use crate::gate::{Body, Cause, Part};
 use crate::quarantine::EntryId;
-use crate::registry::{Source, define};
-use crate::schema::{Leaf, Path, Root, framing};
+use crate::schema::{Leaf, Path};
 use crate::wire::record::Record;
 
 /// Of each value on a terminal. JSON has all.
@@ -84,7 +83,7 @@ struct Line {
 }
 
 pub async fn run(Args { limit, raw, common: Common { access, topic, output, choice } }: Args) -> anyhow::Result<()> {
-    let (auditor, source) = access.open().await?;
+    let auditor = access.open().await?;
     let (journal, mut showing) = (auditor.journal(&topic).await?, Showing { chosen: 0, entries: Vec::new() });
     let (is_by_id, mut raw_value) = (!choice.entries.is_empty(), None);
     let add = async |shelved: Shelved<'_>| {
@@ -92,7 +91,7 @@ pub async fn run(Args { limit, raw, common: Common { access, topic, output, choi
         if raw {
             raw_value = shelved.entry.value.map(Vec::from);
         } else if showing.entries.len() < limit {
-            showing.entries.push(show(&auditor, &*source, shelved.state(&journal), shelved).await?);
+            showing.entries.push(show(&auditor, shelved.state(&journal), shelved).await?);
         }
         Ok(())
     };
@@ -107,10 +106,12 @@ pub async fn run(Args { limit, raw, common: Common { access, topic, output, choi
     output::write(&raw_value.context("its value is null")?)
 }
 
-async fn show(auditor: &Auditor, source: &dyn Source, state: State, shelved: Shelved<'_>) -> anyhow::Result<Shown> {
+async fn show(auditor: &Auditor, state: State, shelved: Shelved<'_>) -> anyhow::Result<Shown> {
     let Shelved { id, entry, stored_ms, .. } = shelved;
     let rule = auditor.rule_for(entry.topic, Some(Sender { client_id: entry.client_id, principal: entry.principal }));
-    let violation = match auditor.examiner(entry.topic, rule).examine(&Record::of(&entry.content(None))?).await? {
+    let stored = entry.content(None);
+    let record = Record::of(&stored)?;
+    let violation = match auditor.examiner(entry.topic, rule).examine(&record).await? {
         Finding::Invalid(violation) => Some(violation),
         Finding::Valid | Finding::Unasked => None,
     };
@@ -119,7 +120,10 @@ async fn show(auditor: &Auditor, source: &dyn Source, state: State, shelved: She
             Cause::Payload(fault) if violation.part == part => Some((&fault.path, fault.to_string())),
             _ => None,
         });
-        Some(Content { decoded: mark(decode(source, bytes?).await.unwrap_or_default(), fault), bytes: bytes?.into() })
+        Some(Content {
+            bytes: bytes?.into(),
+            decoded: mark(decode(auditor.body(entry.topic, rule, part, &record).await), fault),
+        })
     };
     let header = |&(name, value): &(&[u8], Option<&[u8]>)| Header {
         name: String::from_utf8_lossy(name).into(),
@@ -143,10 +147,8 @@ async fn show(auditor: &Auditor, source: &dyn Source, state: State, shelved: She
     })
 }
 
-async fn decode(source: &dyn Source, bytes: &[u8]) -> Option<Vec<Leaf>> {
-    let (id, body) = framing::split(bytes.into()).ok()?;
-    let definition = define(source, source.schema(id).await.ok()??).await.ok()?.ok()?;
-    definition.decode(Root::default(), body.bytes()).ok()
+fn decode(body: Option<Body>) -> Vec<Leaf> {
+    body.and_then(|body| body.schema.definition.decode(body.root, &body.bytes).ok()).unwrap_or_default()
 }
 
 /// Puts a fault on its value, or behind the others if that could not be read.

@@ -61,7 +61,7 @@ fn confluents_python_serializers_with_the_built_in_registry() {
     let said = Process::output(
         script.args(cases.iter().map(|(format, place, topic)| format!("{format}:{place}:{}", topic.name))),
     );
-    assert_eq!(said, ["ok", "INVALID_RECORD", r#"{"sku": "tea", "total": {"cents": 5}}"#].repeat(6));
+    assert_eq!(said, ["ok", "INVALID_RECORD", r#"{"sku": "tea", "total": {"cents": 500}}"#].repeat(6));
     assert_eq!(proxy.metric("violations_total", &[("reason", "invalid_payload")]), 6);
 }
 

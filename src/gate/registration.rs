@@ -39,11 +39,21 @@ pub enum Query {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct IdQuery {
+    #[serde(with = "TaggedId")]
     pub id: WireId,
     /// Each of Confluent's contexts counts its ids from 1.
     pub context: Option<Arc<str>>,
     /// For Apicurio, which can tell whether a subject holds an id, but not which subjects do.
     pub subject: Option<Arc<str>>,
+}
+
+/// Reports show an id bare, but a stored query has to keep its kind.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "WireId", rename_all = "snake_case")]
+enum TaggedId {
+    Number(i64),
+    Global(i64),
+    Uuid(Uuid),
 }
 
 #[derive(Debug, Clone, Default)]

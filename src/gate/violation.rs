@@ -111,7 +111,7 @@ impl Violation {
         let version = self.version.map(|version| format!(" v{version}")).unwrap_or_default();
         match (&self.subject, self.id) {
             (Some(subject), Some(id)) => write!(f, "{}{version} ({id}): ", subject.escape_debug())?,
-            (Some(subject), None) => write!(f, "{}: ", subject.escape_debug())?,
+            (Some(subject), None) => write!(f, "{}{version}: ", subject.escape_debug())?,
             (None, Some(id)) => write!(f, "{id}: ")?,
             (None, None) => {}
         }

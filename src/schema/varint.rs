@@ -1,9 +1,11 @@
-//! Variable-length integers, for code that is off the walkers' fast paths.
+//! Takes varints off the front of a slice, for code that needs no flaw when there is none.
 
-/// Takes a varint of at most ten bytes off the front.
+use super::scan;
+
 pub fn unsigned(input: &mut &[u8]) -> Option<u64> {
-    let len = input.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    Some(input.split_off(..len)?.iter().rfold(0, |high, byte| high << 7 | u64::from(byte & 0x7f)))
+    let (value, rest) = scan::varint(input, 64, "a varint").ok()?;
+    *input = rest;
+    Some(value)
 }
 
 pub fn zigzag(input: &mut &[u8]) -> Option<i64> {

@@ -24,7 +24,7 @@ use super::state::{LATEST, StoredSchema, Version};
 use super::{Builtin, Refusal};
 use crate::registry::{Credentials, Document, Outage, Reference};
 use crate::schema::framing::SchemaId;
-use crate::schema::{Definition, Format, SCHEMA_BYTES_MAX, SchemaError};
+use crate::schema::{Definition, Format, SCHEMA_BYTES_MAX, SchemaError, protobuf};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const LEVEL: &str = "NONE";
@@ -213,8 +213,9 @@ fn schema_id(text: &str) -> Result<SchemaId, Refusal> {
 }
 
 async fn formatted(registry: &Builtin, mut schema: StoredSchema, options: &Options) -> Result<StoredSchema, Refusal> {
-    let print = match (&*options.format, schema.content.document.schema_type) {
+    let print: fn(&Definition) -> _ = match (&*options.format, schema.content.document.schema_type) {
         ("resolved", Format::Avro) => Definition::inlined_text,
+        ("serialized", Format::Protobuf) => |own| protobuf::serialized(&own.text, &own.imports),
         _ => return Ok(schema),
     };
     let text = registry.print(&schema.content.document, print).await?;

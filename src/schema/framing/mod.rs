@@ -56,8 +56,8 @@ pub enum Part {
 pub struct SchemaId(pub i32);
 
 /// An id of any kind that a record can carry.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(untagged)]
 pub enum WireId {
     /// Confluent's id, or Apicurio's content id.
     Number(i64),

@@ -26,7 +26,7 @@ from google.protobuf import descriptor_pool, json_format, message_factory, text_
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 bootstrap, url, *cases = sys.argv[1:]
-ORDER = {"sku": "tea", "total": {"cents": 5}}
+ORDER = {"sku": "tea", "total": {"cents": 500}}
 
 
 def registry():

@@ -27,11 +27,11 @@ fn it_reports_versions_faults_and_what_the_registry_has_lost_and_joins_no_group(
 
     let (status, reports) = proxy.reports(&["scan", "orders"]);
     assert_eq!((status, &reports[0]["records"], &reports[0]["invalid"]), (1, &json!(1006), &json!(5)));
-    assert_eq!(reports[0]["versions"], json!([{"subject": "orders-value", "version": 1, "records": 1001}]));
+    assert_eq!(reports[0]["versions"], json!([{"subject": "orders-value", "version": 2, "records": 1001}]));
     let commonest = &reports[0]["violations"][0];
     let found =
         ["records", "reason", "field", "version", "first_partition", "first_offset"].map(|name| &commonest[name]);
-    assert_eq!(json!(found), json!([2, "invalid_payload", "items.sku", 1, 1, 1]));
+    assert_eq!(json!(found), json!([2, "invalid_payload", "items.sku", 2, 1, 1]));
     let missing = json!([
         {"id": deleted, "subject": "orders-value", "version": 1, "records": 1},
         {"id": 77, "subject": null, "version": null, "records": 1},

@@ -162,6 +162,8 @@ impl PartJudge {
     fn is_registered(&mut self, id: WireId, knowledge: &dyn Knowledge) -> bool {
         match self.place_of(id, None) {
             Ok(place) => self.seen[place].is_registered,
+            // With no room to remember the answer, a second look at the record could come out differently.
+            Err(_) if self.seen.len() == IDS_MAX => true,
             Err(_) => self.inquiry.is_registered(id, knowledge),
         }
     }

@@ -75,7 +75,7 @@ impl Cache {
         let mut ticks = tokio::time::interval(SWEEP_EVERY);
         loop {
             let now = ticks.tick().await;
-            self.slots.retain(|_, slot| !slot.is_spent(now));
+            self.slots.retain(|query, slot| !slot.is_spent(query, now));
             let mut ages: Vec<_> =
                 self.slots.iter().filter_map(|slot| Some((slot.known_since()?, slot.key().clone()))).collect();
             ages.sort_unstable_by_key(|(since, _)| *since);

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::View;
-use crate::gate::{Lookup, Registration};
+use crate::gate::{Lookup, Query, Registration};
 use crate::registry::Outage;
 use crate::registry::load::{Earlier, Loaded};
 
@@ -25,6 +25,8 @@ const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(10);
 const HANGS_AFTER: Duration = Duration::from_secs(3);
 /// A slot that holds no schema is dropped this long after its last news.
 const EMPTY_KEPT_FOR: Duration = Duration::from_secs(10);
+/// Records pass on the strength of a missing subject where it is optional, so that is kept for longer.
+const MISSING_SUBJECT_KEPT_FOR: Duration = Duration::from_secs(600);
 const ASKERS_MAX: usize = 64;
 
 #[derive(Default)]
@@ -103,9 +105,10 @@ impl Slot {
         self.registrations().is_some_and(|all| all.iter().any(|registration| registration.schema.is_err()))
     }
 
-    pub fn is_spent(&self, now: Instant) -> bool {
+    pub fn is_spent(&self, query: &Query, now: Instant) -> bool {
+        let kept_for = if matches!(query, Query::Id(_)) { EMPTY_KEPT_FOR } else { MISSING_SUBJECT_KEPT_FOR };
         let last_news = self.failed_at.or(self.answer.as_ref().map(|answer| answer.answered_at));
-        self.flight.is_none() && self.registrations().is_none() && last_news.is_none_or(|at| now >= at + EMPTY_KEPT_FOR)
+        self.flight.is_none() && self.registrations().is_none() && last_news.is_none_or(|at| now >= at + kept_for)
     }
 
     pub fn earlier(&self, now: Instant) -> Option<Earlier> {
@@ -136,7 +139,11 @@ impl Slot {
         let registrations = loaded.map(|loaded| Arc::from(loaded.registrations));
         let is_change = registrations.as_ref() != self.registrations();
         let is_of_use = (is_change && registrations.is_some()) || self.is_expired(now);
-        self.revision += u64::from(is_change);
+        if is_change {
+            self.revision += 1;
+            // Those who waited may have got a "yes", so the next "no" is a first one again.
+            self.askers.clear();
+        }
         self.answer = Some(Answer { registrations, is_restored: false, asked_at, answered_at: now, text_read_at });
         is_of_use
     }

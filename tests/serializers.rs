@@ -122,8 +122,8 @@ impl Apicurio {
     fn cases(&mut self, release: u8, serializer_settings: &str, settings: &Value) -> [Case; 3] {
         APICURIO_CLASSES.map(|format| {
             let topic = KAFKA.topic(1);
-            // Where 3.x does not register, it finds what 2.x did.
-            if serializer_settings.contains("find-latest") {
+            // This server stores what 3.x registers in a form that its Confluent API cannot serve.
+            if serializer_settings.contains("artifact.version") {
                 self.serialize(2, format, &topic, "auto-register=true");
             }
             Case {
@@ -192,11 +192,12 @@ fn apicurios_serializers_through_its_own_api() {
     unknown.value[2] = 1;
     assert!(send(&proxy, &cases[9].topic, &unknown).1.starts_with("unknown_schema_id"));
 
+    // The server then denies that the global id exists.
     let disable = http().put(artifact(&cases[0]) + "/versions/1/state").json(&json!({"state": "DISABLED"}));
     disable.send().unwrap().error_for_status().unwrap();
     let (code, message) =
         send(&apicurio.proxy("apicurio", "/apis/registry/v2", &cases), &cases[0].topic, &cases[0].record);
-    assert!(code == INVALID_RECORD && message.starts_with("version_not_allowed"), "{message}");
+    assert!(code == INVALID_RECORD && message.starts_with("unknown_schema_id"), "{message}");
 }
 
 #[test]
@@ -205,8 +206,8 @@ fn apicurios_serializers_through_its_confluent_api() {
     for (release, serializer_settings, settings) in [
         (2, "auto-register=true use-id=contentId", json!({"framing": "apicurio"})),
         (2, "auto-register=true use-id=contentId headers.enabled=false", json!({"framing": "apicurio", "id_bytes": 8})),
-        (3, "find-latest=true", json!({"framing": "apicurio"})),
-        (3, "find-latest=true serde.send-type-ref=false serde.send-indexes=true", json!({"versions": "latest"})),
+        (3, "artifact.version=1", json!({"framing": "apicurio"})),
+        (3, "artifact.version=1 serde.send-type-ref=false serde.send-indexes=true", json!({"versions": "latest"})),
     ] {
         cases.extend(apicurio.cases(release, serializer_settings, &settings));
     }

@@ -40,13 +40,12 @@ fn bare_json_is_held_to_a_subject() {
     let subject = format!("{}-value", topic.name);
     assert_has(send(&proxy, &topic, "{}"), "wrong_subject");
     let id = register(&proxy, &subject, "JSON", ORDER);
-    let passes = |value: &str| eventually(value, || send(&proxy, &topic, value).is_empty().then_some(()));
-    passes(r#"{"sku": "tea"}"#);
+    assert_eq!(send(&proxy, &topic, r#"{"sku": "tea"}"#), "");
     assert_has(send(&proxy, &topic, r#"{"sku": 7}"#), &format!("invalid_payload: {subject} v1: sku"));
-    assert_has(send(&proxy, &topic, prefixed(id, br#"{"sku": "tea"}"#)), "behind a schema id");
 
     register(&proxy, &subject, "JSON", &ORDER.replace("string", "integer"));
-    passes(r#"{"sku": 7}"#);
+    assert_eq!(send(&proxy, &topic, r#"{"sku": 7}"#), "", "registered a moment ago");
+    assert_has(send(&proxy, &topic, prefixed(id, br#"{"sku": 7}"#)), "behind a schema id");
     assert_eq!(send(&proxy, &topic, r#"{"sku": "tea"}"#), "");
     assert_eq!(["1", "2"].map(|version| proxy.metric("schema_records_total", &[("version", version)])), [2, 1]);
 }
@@ -58,7 +57,7 @@ fn bare_json_is_held_to_a_file_that_is_reloaded_with_no_registry() {
     std::fs::write(&order, ORDER.replace(r#"{"type": "string"}"#, r#"{"$ref": "sku.json"}"#)).unwrap();
     std::fs::write(&sku, r#"{"type": "string"}"#).unwrap();
     let rule = json!({"match": "*", "value": {"schema": order, "references": {"sku.json": sku}}});
-    let proxy = Proxy::with(json!({"registry": null, "topics": [rule]}));
+    let proxy = Proxy::with(json!({"registry": {}, "topics": [rule]}));
     assert_eq!(send(&proxy, &topic, r#"{"sku": "tea"}"#), "");
     assert_has(send(&proxy, &topic, r#"{"sku": 7}"#), "order.json: sku");
 
@@ -83,8 +82,10 @@ fn a_new_latest_version_passes_at_once_and_ends_the_old_one() {
 fn an_optional_subject_guards_its_topic_once_it_is_registered() {
     let (proxy, topic) = (with_value(json!({"require_subject": false})), KAFKA.topic(1));
     assert_eq!((send(&proxy, &topic, "{}"), proxy.records("unchecked")), (String::new(), 1));
+    assert_eq!(proxy.says(&["scan", &topic.name]).0, 0);
     register(&proxy, &format!("{}-value", topic.name), "AVRO", orders::SCHEMA);
     assert_has(send(&proxy, &topic, "{}"), "no_schema_id");
+    assert_eq!(proxy.says(&["scan", &topic.name]).0, 1);
 }
 
 #[test]
@@ -112,6 +113,19 @@ fn message_indexes_select_a_protobuf_message() {
     for body in [&b"\x01\x01\x20\x01"[..], b"\x04\x02\0\x18\x01", b"\x08\x01"] {
         assert_has(send(body), "message index");
     }
+}
+
+#[test]
+fn a_quarantined_record_is_shown_as_the_message_that_its_header_names() {
+    let (proxy, topic) = (Proxy::with(json!({"topics": [{"match": "*", "action": "quarantine"}]})), KAFKA.topic(1));
+    let file = r#"syntax = "proto3"; message A { bool a = 1; } message B { int32 count = 1; string sku = 2; }"#;
+    let header = prefixed(register(&proxy, &format!("{}-value", topic.name), "PROTOBUF", file), b"\x02\x02");
+    let mut batch = builder();
+    batch.push(None, Some(b"\x08\x07\x12\x01\xff"), &[(b"__value_schema_id", Some(&header))]);
+    assert_eq!(proxy.client().produce(&topic, &batch.build(Codec::None, Sequence::NONE)), OK);
+    let (_, shown) = proxy.reports(&["quarantine", "show", &topic.name]);
+    let decoded = &shown["entries"][0]["value"]["decoded"];
+    assert_eq!([&decoded[0]["path"], &decoded[0]["text"], &decoded[1]["fault"]], ["count", "7", "string is not UTF-8"]);
 }
 
 #[test]

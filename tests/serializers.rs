@@ -43,7 +43,9 @@ fn passes_and_damaged_is_refused(proxy: &Proxy, Case { topic, record, settings }
     assert_eq!(send(proxy, topic, record), (0, String::new()), "{record:02x?} under {settings}");
     let mut damaged = record.clone();
     let tea = record.value.windows(3).position(|window| window == b"tea");
-    damaged.value[tea.unwrap_or(record.value.len() - 1)] ^= 0x80;
+    // JSON gets a capital, which only its schema can object to.
+    let is_json = record.value.ends_with(b"tea\"}");
+    damaged.value[tea.unwrap_or(record.value.len() - 1)] ^= if is_json { 0x20 } else { 0x80 };
     let (code, message) = send(proxy, topic, &damaged);
     assert!(code == INVALID_RECORD && message.starts_with("invalid_payload"), "{message}");
     assert!(KAFKA.values(topic).iter().all(|stored| *stored == record.value) && !KAFKA.values(topic).is_empty());

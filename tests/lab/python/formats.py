@@ -92,7 +92,8 @@ for case in cases:
     good = serialize(order, context)
     assert len(context.headers) == (place == "header")
     send(topic, good, context.headers)
-    send(topic, good.replace(b"tea", b"te\xff"), context.headers)
+    damaged = good.replace(b"500", b"5.5") if kind == "json" else good.replace(b"tea", b"te\xff")
+    send(topic, damaged, context.headers)
 
     consumer.assign([TopicPartition(topic, 0, 0)])
     message = consumer.poll(60)

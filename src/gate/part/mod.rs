@@ -18,7 +18,7 @@ pub(super) struct PartJudge {
     pub seen: Vec<Seen>,
     /// The previous record's place in `seen`, which is nearly always the next one's too.
     last: usize,
-    /// The id at `last`, if a record with that Confluent prefix needs only its body checked.
+    /// The id at `last`, if a record with that Confluent prefix needs at most its body checked.
     usual: Option<SchemaId>,
     /// Once it is known: the standing of every record, where an optional subject is missing.
     without_subject: Option<Option<Standing>>,
@@ -36,10 +36,14 @@ impl PartJudge {
     #[inline(always)]
     pub fn judge(&mut self, field: Option<Field>, record: &Record, knowledge: &dyn Knowledge) -> Verdict {
         if let Some((id, body)) = field.and_then(|field| framing::split(payload(field)))
-            && self.usual == Some(id)
+            && (self.usual == Some(id) || self.make_usual(id))
             && !(record.has_headers() && has_id_header(record, self.inquiry.part))
-            && let Some(compiled) = &self.seen[self.last].schema
-            && compiled.schema.check(Root::default(), body, self.rule().policy).is_ok()
+            && match &self.seen[self.last] {
+                Seen { standing: Standing::Checked, schema: Some(compiled), .. } => {
+                    compiled.schema.check(Root::default(), body, self.rule().policy).is_ok()
+                }
+                _ => true,
+            }
         {
             return Verdict::Valid;
         }
@@ -52,12 +56,27 @@ impl PartJudge {
         self.seen[self.last].valid_records += 1;
     }
 
+    /// Points `last` at an id that was seen before, if it can be the usual one.
+    #[inline(never)]
+    fn make_usual(&mut self, id: SchemaId) -> bool {
+        let takes_prefix = matches!(self.rule().framing, Framing::Confluent(Place::Any | Place::Prefix));
+        let Some(Ok(place)) = takes_prefix.then(|| self.place_of(id.into(), None)) else { return false };
+        let is_usual = match (&self.seen[place].standing, &self.seen[place].schema) {
+            (Standing::Checked, Some(compiled)) => !matches!(compiled.schema, Schema::Protobuf(_)),
+            (standing, _) => matches!(standing, Standing::Admitted),
+        };
+        if is_usual {
+            (self.last, self.usual) = (place, Some(id));
+        }
+        is_usual
+    }
+
     #[inline(never)]
     fn judge_in_full(&mut self, record: Record, knowledge: &dyn Knowledge) -> Verdict {
-        self.usual = None;
         let Some(framed) = self.framed(&record) else {
             return if self.rule().nulls == Nulls::Allow { Verdict::Valid } else { self.invalid(Cause::Null, false) };
         };
+        self.usual = None;
         if let Some(standing) = self.without_subject.get_or_insert_with(|| self.inquiry.without_subject(knowledge)) {
             return verdict(standing, self.inquiry.part);
         }
@@ -85,7 +104,6 @@ impl PartJudge {
     }
 
     fn judge_reading(&mut self, reading: &Reading, knowledge: &dyn Knowledge) -> Verdict {
-        self.usual = None;
         if !self.turn_to(reading.id, None, knowledge) {
             return self.invalid(Cause::TooManyIds(IDS_MAX), false);
         }
@@ -99,12 +117,7 @@ impl PartJudge {
         let Seen { standing: Standing::Checked, schema: Some(compiled), .. } = &self.seen[self.last] else {
             return verdict(&self.seen[self.last].standing, self.inquiry.part);
         };
-        let PartRule { framing, policy, .. } = self.inquiry.rule;
-        if let (Framing::Confluent(Place::Any | Place::Prefix), WireId::Number(id)) = (framing, reading.id)
-            && !matches!(compiled.schema, Schema::Protobuf(_))
-        {
-            self.usual = id.try_into().ok().map(SchemaId);
-        }
+        let policy = self.inquiry.rule.policy;
         let opened = reading.open(&compiled.schema, &mut self.zlib).map_err(Cause::Unopened);
         let check =
             |(root, body)| compiled.schema.check(root, body, policy).map_err(|flaw| Cause::Payload(flaw.into()));

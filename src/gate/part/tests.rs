@@ -164,6 +164,19 @@ fn confluents_header_overrules_its_prefix() {
 }
 
 #[test]
+fn alternating_ids_are_each_checked_and_counted_under_their_own_schema() {
+    let rig = Rig::new(Framing::default());
+    let mut judge = rig.judge();
+    for _ in 0..3 {
+        let passes = [(2, V2), (1, V1), (1, V1), (2, V1), (3, V2), (1, V2)]
+            .map(|(id, body)| rig.says_with(&mut judge, &prefixed(id, body), &[]) == "ok");
+        assert_eq!(passes, [true, true, true, false, false, false]);
+    }
+    let counted: Vec<_> = judge.versions_used().iter().map(|(used, count)| (used.version, *count)).collect();
+    assert_eq!(counted, [(1, 6), (2, 3)]);
+}
+
+#[test]
 fn a_record_with_two_readings_must_be_valid_under_both() {
     let rig = |framing| Rig::new(framing).with(|rig| rig.registry.schemas.push(("t-value", Format::Avro, SIX_BYTES)));
     let (guid, content_id) = (by_guid(4, b""), 4i64.to_be_bytes());

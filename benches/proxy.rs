@@ -153,7 +153,7 @@ fn assert_succeeded(load: &Load, reply: &[u8]) {
 
 /// Takes turns, so that both relays meet the same state of the broker and the machine.
 fn compare_cpu(name: &str, load: &Load, relays: &Relays) {
-    let round = |(mut client, process)| {
+    let round = |(mut client, process): (Client, &Process)| {
         let (start, cpu_before) = (Instant::now(), process.cpu_nanoseconds());
         let records = replay(&mut client, load, |_| start.elapsed() < ROUND_TIME) as f64 * load.records_each;
         ((process.cpu_nanoseconds() - cpu_before) / records, records / start.elapsed().as_secs_f64())

@@ -8,6 +8,7 @@ const FIRST_PURE: &str = "gate";
 fn text_under(path: &Path) -> String {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| text_under(&entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|ending| ending != "rs") => String::new(),
         Err(_) => std::fs::read_to_string(path.with_extension("rs")).unwrap(),
     }
 }

@@ -4,7 +4,7 @@ mod lab;
 
 use lab::client::batch;
 use lab::kafka::KAFKA;
-use lab::proxy::Proxy;
+use lab::proxy::{Proxy, schemagate};
 use lab::registry::Scripted;
 use lab::vectors::{Case, Record, cases};
 use schemagate::schema::Format;
@@ -91,4 +91,31 @@ fn with_the_schemas_as_the_built_in_registry_stores_them() {
         assert_eq!(status, 200, "{reply}");
         reply["id"].as_i64().unwrap() as i32
     });
+}
+
+#[test]
+fn with_the_validate_command() {
+    for Case { name, definition, message, records } in cases().unwrap() {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let write =
+            |name: String, bytes: &[u8]| std::fs::write(folder.path().join(&name), bytes).map(|()| name).unwrap();
+        let mut command = schemagate();
+        command.current_dir(&folder).args([
+            "validate",
+            "--json",
+            "--schema",
+            &write("schema".into(), definition.text.as_bytes()),
+        ]);
+        command.args(["--format", json!(definition.format).as_str().unwrap()]);
+        command.args(message.map(|(message, _)| format!("--message={message}")));
+        for (place, import) in definition.imports.iter().enumerate() {
+            command.arg(format!("--reference={}={}", import.name, write(place.to_string(), import.text.as_bytes())));
+        }
+        command.args((0..).zip(&records).map(|(place, record)| write(format!("{place}.bin"), &record.payload())));
+        let ended = command.output().unwrap();
+        assert_eq!(ended.status.code(), Some(1), "{name}: {}", String::from_utf8_lossy(&ended.stderr));
+        for (record, checked) in records.iter().zip(serde_json::from_slice::<Vec<Value>>(&ended.stdout).unwrap()) {
+            assert_eq!(checked["valid"], should_pass(record, definition.format, false), "{}", record.id);
+        }
+    }
 }

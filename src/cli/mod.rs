@@ -8,6 +8,7 @@ mod quarantine;
 mod run;
 mod scan;
 mod service;
+mod validate;
 
 use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
@@ -45,6 +46,8 @@ enum Command {
     Demo(demo::Args),
     /// Run the proxy, from a config file or from flags
     Run(run::Args),
+    /// Check payload files against a schema file, and explain each failure
+    Validate(validate::Args),
     /// Report what a topic holds: its versions, and what the rules would refuse
     Scan(scan::Args),
     /// Inspect quarantined records, and send those that now pass to their topic
@@ -88,6 +91,11 @@ fn execute(command: Command) -> anyhow::Result<Conclusion> {
                 #[cfg(feature = "demo")]
                 Command::Demo(args) => stop.run_until_cancelled(demo::run(args)).await.unwrap_or(Ok(()))?,
                 Command::Run(args) => run::run(args, &stop).await?,
+                // On a thread of the runtime, for its stack.
+                Command::Validate(args) => {
+                    let validating = async { tokio::task::spawn_blocking(|| validate::run(args)).await? };
+                    return stop.run_until_cancelled(validating).await.unwrap_or_else(interrupted);
+                }
                 Command::Scan(args) => {
                     return stop.run_until_cancelled(scan::run(args)).await.unwrap_or_else(interrupted);
                 }

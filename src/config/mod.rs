@@ -8,6 +8,7 @@ mod part;
 mod registry;
 mod resolve;
 mod scalar;
+mod schema_flags;
 mod security;
 mod watch;
 
@@ -20,6 +21,7 @@ pub use files::Files;
 pub use flags::Flags;
 pub use resolve::{ADMIN_PORT, LISTEN_PORT, REGISTRY_PORT};
 use scalar::Scalar;
+pub use schema_flags::SchemaFlags;
 pub use watch::Watch;
 
 use crate::kafka::Security;

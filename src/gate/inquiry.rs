@@ -24,6 +24,8 @@ pub(super) struct Inquiry {
     pub unanswered: Vec<Unanswered>,
     /// Numbers at the start of bodies that are not known to be ids.
     strangers: Vec<WireId>,
+    /// Whether an id that the registry was not asked about counts as unknown.
+    pub gives_up: bool,
 }
 
 #[derive(Debug)]
@@ -68,7 +70,16 @@ impl Inquiry {
     pub fn new(topic: &Arc<str>, part: Part, rule: PartRule, on_outage: OnOutage) -> Self {
         let fixed_subject =
             rule.file.as_ref().map(|file| file.name.clone()).or_else(|| rule.subject_for(topic, part, None));
-        Self { topic: topic.clone(), part, rule, fixed_subject, on_outage, unanswered: vec![], strangers: vec![] }
+        Self {
+            topic: topic.clone(),
+            part,
+            rule,
+            fixed_subject,
+            on_outage,
+            unanswered: vec![],
+            strangers: vec![],
+            gives_up: false,
+        }
     }
 
     pub fn about_id(&mut self, id: WireId, root: Option<Root>, knowledge: &dyn Knowledge) -> Seen {
@@ -92,6 +103,7 @@ impl Inquiry {
         let version =
             known.zip(subject.as_ref()).and_then(|(known, subject)| known.version_in(subject, self.rule.versions));
         let standing = match (known, &subject, version) {
+            (None, ..) if self.gives_up && !lookup.is_current => Standing::Refused(Cause::Unasked),
             (None, ..) => self.missing(query, &lookup, Cause::UnknownId),
             (Some(known), None, _) => self.unless_unusable(known, Standing::Refused(Cause::Unnamed)),
             (_, Some(_), None) => self.missing(query, &lookup, Cause::NotInSubject),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::inquiry::Inquiry;
+use super::inquiry::{Inquiry, Standing};
 use super::part::PartJudge;
 use super::rules::{PartRule, Rule};
 use super::{Cause, Compiled, Knowledge, Part, Stake, SubjectVersion, Violation, Wanted};
@@ -99,6 +99,18 @@ impl Judge {
 
     pub fn met_outage(&self) -> bool {
         self.parts().flat_map(|judge| &judge.inquiry.unanswered).any(|open| open.is_needed && open.is_outage)
+    }
+
+    /// How many ids the registry has said that it lacks, and how many it has yet to be asked about.
+    pub(super) fn strange_ids(&self) -> (usize, usize) {
+        let strange = || self.parts().flat_map(|judge| &judge.seen).filter(|seen| !seen.is_registered);
+        let unknown = strange().filter(|seen| matches!(seen.standing, Standing::Refused(_))).count();
+        (unknown, strange().count() - unknown)
+    }
+
+    pub(super) fn giving_up(mut self) -> Self {
+        self.key.iter_mut().chain(&mut self.value).for_each(|judge| judge.inquiry.gives_up = true);
+        self
     }
 
     pub fn versions_used(&self) -> Vec<(SubjectVersion, u32)> {

@@ -25,7 +25,7 @@ pub use inspect::{Effort, Findings};
 pub use judge::{Body, Judge, Verdict};
 pub use plan::{Attempt, Need, Plan, Software, Stake, Wanted};
 pub use rebuild::{Opened, SetAside};
-pub use registration::{Compiled, IdQuery, Knowledge, Lookup, Query, Registration, SubjectVersion, Topics};
+pub use registration::{Compiled, IdQuery, Knowledge, Lookup, NoRegistry, Query, Registration, SubjectVersion, Topics};
 pub use streams::Streams;
 pub use violation::{Cause, Reason, Violation};
 

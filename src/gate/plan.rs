@@ -180,13 +180,17 @@ impl Attempt<'_> {
                 let salvage = !request.expects_reply() && rule.action == Action::Reject;
                 let judge = judge.insert(Judge::new(name, rule));
                 let mut findings = inspect(bytes, request.version, judge, self.knowledge, &mut work.effort, salvage)?;
+                if rule.action == Action::Quarantine && findings.undecided > 0 && self.is_hopeless(judge) {
+                    *judge = Judge::new(name, rule).giving_up();
+                    findings = inspect(bytes, request.version, judge, self.knowledge, &mut work.effort, salvage)?;
+                }
                 // A batch that is refused anyway gets one round, to name its other bad records.
                 let is_settled =
                     findings.invalid > 0 && rule.action == Action::Reject && !salvage && self.asked_registry;
                 if held_back.is_none() && !is_settled {
                     self.want(judge, Stake::under(rule), &mut work.wanted);
                 }
-                let fate = fate(&mut findings, rule, judge, || self.streams.retry_code(&decision.target, sequence));
+                let fate = fate(&mut findings, rule, || self.streams.retry_code(&decision.target, sequence));
                 decision.guard = Some(Guard { topic: name.clone(), action: rule.action, findings });
                 fate
             }
@@ -199,6 +203,14 @@ impl Attempt<'_> {
         }
         work.plan.decisions.push(decision);
         Ok(())
+    }
+
+    /// Whether a batch names more made-up ids than the registry may be asked about, as unframed data does.
+    /// No retry would get further, and replay gives the records that are set aside another chance.
+    fn is_hopeless(&self, judge: &Judge) -> bool {
+        let (unknown, unasked) = judge.strange_ids();
+        let has_run_out = self.waits_from.is_none() && unknown > 0 && unknown + unasked > WANTED_MAX;
+        (unknown >= WANTED_MAX || has_run_out) && !judge.met_outage()
     }
 
     fn want(&self, judge: &Judge, stake: Stake, wanted: &mut Vec<Wanted>) {
@@ -230,9 +242,8 @@ impl Attempt<'_> {
         let sequence =
             decision.sequence.filter(|_| !is_transactional && (quarantining.is_some() || self.topics.has_cuts(name)));
 
-        // Not if the batch is unreadable, has too many bad records to list, or has undecided ones too.
-        let bad =
-            findings.filter(|found| is_bad && found.undecided == 0 && found.listed.len() == found.invalid as usize);
+        // Not if the batch is unreadable, or has too many bad records to list.
+        let bad = findings.filter(|found| is_bad && found.listed.len() == found.invalid as usize);
         let quarantine = quarantining.filter(|_| bad.is_some()).map(|rule| rule.quarantine_for(name));
         let handling = match (&quarantine, decision.sequence) {
             (None, _) if sequence.is_none() => return None,
@@ -262,9 +273,9 @@ impl Attempt<'_> {
     }
 }
 
-fn fate(findings: &mut Findings, rule: &Rule, judge: &Judge, retry_code: impl Fn() -> ResponseError) -> Fate {
+fn fate(findings: &mut Findings, rule: &Rule, retry_code: impl Fn() -> ResponseError) -> Fate {
     // The records that have no verdict yet may be good, and a quarantine promises to keep those.
-    let awaits_registry = rule.action == Action::Quarantine && findings.undecided > 0 && judge.met_outage();
+    let awaits_registry = rule.action == Action::Quarantine && findings.undecided > 0;
     match findings.survivors.take() {
         _ if rule.action == Action::Report => Fate::Forward,
         None if findings.invalid > 0 && !awaits_registry => {

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::ledger::Indexes;
-use super::{Judge, Knowledge, Lookup, Query, Verdict, Violation};
+use super::{Judge, NoRegistry, Verdict, Violation};
 use crate::wire::batch::{Batch, Sequence};
 use crate::wire::codec::Inflater;
 use crate::wire::message_set::MessageSet;
@@ -86,7 +86,7 @@ impl<'a> Opened<'a> {
     /// The records that `judge` found bad. It remembers every id, so the verdicts are the same.
     pub(super) fn set_aside(&self, judge: &mut Judge, bad: &Indexes) -> impl Iterator<Item = SetAside<'_>> {
         self.records().filter(|(index, _)| bad.contains(*index)).filter_map(move |(index, record)| {
-            let Verdict::Invalid(failure) = judge.judge(&record, &Remembered) else { return None };
+            let Verdict::Invalid(failure) = judge.judge(&record, &NoRegistry) else { return None };
             let timestamp_ms = match &self.set {
                 Set::Batch(batch) => batch.timestamp_of(&record),
                 Set::Messages(_) => record.timestamp_delta,
@@ -116,13 +116,5 @@ impl<'a> Opened<'a> {
             Set::Messages(set) => Box::new(set.reader(plain)),
         };
         (0..).zip(std::iter::from_fn(move || read().ok().flatten()))
-    }
-}
-
-struct Remembered;
-
-impl Knowledge for Remembered {
-    fn schema(&self, _: &Query, _: &str) -> Lookup {
-        Lookup::default()
     }
 }

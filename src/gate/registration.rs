@@ -150,3 +150,12 @@ impl fmt::Display for Query {
         }
     }
 }
+
+/// For a judge that needs no answers: it has a schema file, or remembers them all.
+pub struct NoRegistry;
+
+impl Knowledge for NoRegistry {
+    fn schema(&self, _: &Query, _: &str) -> Lookup {
+        Lookup::default()
+    }
+}

@@ -115,6 +115,11 @@ impl Rule {
         }
     }
 
+    /// What a command holds records to where no rule does.
+    pub fn usual() -> Self {
+        Self::new(Pattern(WildMatch::new("*")), Action::default())
+    }
+
     /// Where the bad records of `topic` go. The prefix keeps them from consumers and ACLs that go by
     /// the start of the topic's name.
     pub fn quarantine_for(&self, topic: &str) -> Arc<str> {

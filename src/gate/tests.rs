@@ -370,7 +370,7 @@ fn what_cannot_be_quarantined_is_refused_and_an_outage_is_waited_out() {
     let unasked = prefixed(SchemaId(101), b"");
     let codes = [&b"not a batch"[..], &batch(&[BAD, &unasked]), &batch(&[BAD, PENDING])]
         .map(|batch| rig.send(batch).codes()[0]);
-    assert_eq!(codes, [87, 87, 19]);
+    assert_eq!(codes, [87, 19, 19]);
 }
 
 #[test]

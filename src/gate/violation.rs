@@ -41,6 +41,8 @@ pub enum Cause {
     UnknownId,
     #[error("the registry has no schema with this id; it looks like an 8-byte id, and the rule reads 4 bytes")]
     HalfAnId,
+    #[error("the registry was not asked, since this batch names many ids that it does not have")]
+    Unasked,
     #[error("the registry has no such subject")]
     NoSubject,
     #[error("the id is not a version of this subject")]
@@ -74,7 +76,7 @@ impl Cause {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Unframed(_) => Reason::NoSchemaId,
-            Self::UnknownId | Self::HalfAnId => Reason::UnknownSchemaId,
+            Self::UnknownId | Self::HalfAnId | Self::Unasked => Reason::UnknownSchemaId,
             Self::NotInSubject | Self::NoSubject | Self::Unnamed => Reason::WrongSubject,
             Self::Deleted | Self::RuledOut(_) => Reason::VersionNotAllowed,
             Self::Unusable(_) => Reason::UnusableSchema,

@@ -23,6 +23,7 @@ mod restarts;
 mod rule_settings;
 mod scan;
 mod security;
+mod validate;
 
 use lab::kafka::{Cluster, KAFKA, Topic};
 use lab::orders;

@@ -130,6 +130,17 @@ fn idempotent_producers_carry_on_with_five_batches_in_flight() {
 }
 
 #[test]
+fn unframed_records_that_each_start_like_another_id_do_not_take_the_good_ones_along() {
+    let (shop, mut sent) = (Shop::quarantining(), Sent::default());
+    let mut values = sent.more(shop.id, 200, |_| false);
+    sent.bad = (1000..1200).map(|made_up| orders::good(made_up, 0)).collect();
+    sent.bad.iter().zip((0..).step_by(2)).for_each(|(bad, place)| values.insert(place, bad.clone()));
+    let mut producer = Producer::start(Library::Librdkafka, &shop.proxy.bootstrap(), &shop.topic, &["linger.ms=500"]);
+    assert_eq!(producer.send(&values), ["ok"; 400]);
+    sent.assert_kept(&KAFKA, &shop.topic);
+}
+
+#[test]
 fn java_splits_a_shortened_batch_that_is_too_large() {
     let proxy = Proxy::with(quarantine_everything());
     let (topic, mut sent) = (KAFKA.create_topic("narrow", 1, &[("max.message.bytes", "6000")]), Sent::default());

@@ -152,7 +152,7 @@ impl Link {
             quality => quality == Quality::Bad,
         };
         let bad: Indexes = (0..).zip(records).filter(|&(_, &record)| is_bad(record)).map(|(index, _)| index).collect();
-        if replica.rejects && bad.is_empty() && !shared.keeps(Rule::ShiftOutlivesItsRule) {
+        if replica.rejects && bad.is_empty() && !shared.keeps(Rule::ShiftOutlivesItsAction) {
             self.forward(request, Route::Whole { shift: 0 }, None);
             return None;
         }

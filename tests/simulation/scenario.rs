@@ -48,7 +48,7 @@ pub enum Rule {
     OnlyLeaderIsBelieved,
     CutIsDurableFirst,
     StaleWorkIsDropped,
-    ShiftOutlivesItsRule,
+    ShiftOutlivesItsAction,
     LedgerKeyNamesItsWriter,
 }
 

@@ -16,7 +16,7 @@ use super::scalar::{self, FromText, Scalar};
 use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy, Versions};
 use crate::proxy::Sni;
 use crate::schema::Format;
-use crate::schema::framing::{IdKind, IdWidth, Place};
+use crate::schema::framing::{IdKind, IdWidth, MapEntries, Place};
 use crate::wire::addresses::Address;
 use crate::wire::sasl::Mechanism;
 
@@ -214,6 +214,7 @@ pub struct Part {
     pub format: Optional<Format>,
     pub references: Option<BTreeMap<Scalar<String>, Scalar<String>>>,
     pub message: Optional<String>,
+    pub map_entries: Optional<MapEntries>,
     pub unknown_fields: Optional<UnknownFields>,
     pub strict_values: Optional<bool>,
 }

@@ -47,6 +47,7 @@ impl file::Part {
             is_subject_optional: given(self.require_subject) == Some(false),
             versions: given(self.versions).unwrap_or_default(),
             message: given(self.message).map(Arc::from),
+            map_entries: given(self.map_entries).unwrap_or_default(),
             check: given(self.check).unwrap_or_default(),
             nulls: given(self.nulls).unwrap_or_default(),
             policy: Policy {
@@ -192,6 +193,7 @@ fn check(rule: &PartRule, at: &Setting) -> Result<()> {
             matches!(rule.versions, Versions::Between(..)) && !has_one_subject,
             "version numbers belong to one subject; name it in `subject`, or match one topic with `strategy: topic`",
         ),
+        ("schema", rule.message.is_none() && rule.file.as_deref().is_some_and(lacks_message), "it declares no message"),
         ("message", rule.file.as_deref().is_some_and(lacks_message), "the schema has no such Protobuf message"),
     ];
     contradictions.iter().try_for_each(|&(name, is_given, why)| at.forbid(&[(name, is_given)], why))

@@ -14,7 +14,7 @@ use super::file::{FramingName, Kind, UnknownFields};
 use crate::gate::rules::{Action, Check, Nulls, OnOutage, Pattern, RefusalScope, Strategy, Versions};
 use crate::proxy::Sni;
 use crate::schema::Format;
-use crate::schema::framing::{IdKind, IdWidth, Place};
+use crate::schema::framing::{IdKind, IdWidth, MapEntries, Place};
 use crate::wire::addresses::Address;
 use crate::wire::sasl::Mechanism;
 
@@ -94,7 +94,7 @@ macro_rules! one_of {
 from_str!(String, Address, Pattern, Sni, Versions);
 whole_number!(i32, std::num::NonZeroU16, std::num::NonZeroU32);
 one_of!(Action, Check, Kind, Mechanism, Nulls, OnOutage, RefusalScope, Strategy);
-one_of!(FramingName, IdKind, IdWidth, Place, UnknownFields);
+one_of!(FramingName, IdKind, IdWidth, MapEntries, Place, UnknownFields);
 
 impl FromText for Format {
     /// It also takes a file's ending.

@@ -124,7 +124,7 @@ fn inspect_set(
         Ok(findings) => findings,
         Err(malformed) => return bad_batch(Cause::Malformed(malformed)),
     };
-    findings.plain_bytes = plain.len();
+    findings.plain_bytes = plain.len() + inflated_bytes;
     effort.listed_left -= findings.listed.len();
     effort.explained_left -= findings.explained.len();
     if salvage && findings.invalid > 0 && findings.valid + findings.excused > 0 {

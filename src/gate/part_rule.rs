@@ -8,7 +8,7 @@ use strum::{EnumString, VariantNames};
 
 use super::{Compiled, Part};
 use crate::schema::Policy;
-use crate::schema::framing::Framing;
+use crate::schema::framing::{Framing, MapEntries};
 
 #[derive(Debug, Clone, Default)]
 pub struct PartRule {
@@ -26,6 +26,7 @@ pub struct PartRule {
     pub versions: Versions,
     /// The Protobuf message that a bare body is, in place of the first.
     pub message: Option<Arc<str>>,
+    pub map_entries: MapEntries,
     pub check: Check,
     pub nulls: Nulls,
     pub policy: Policy,

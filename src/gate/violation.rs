@@ -64,6 +64,8 @@ pub enum Cause {
     /// The number is not shown, since it is payload under the header's reading.
     #[error("a header names the schema, but consumers that ignore it find another id before the payload: {0}")]
     Rival(Box<Cause>),
+    #[error("Java reads this index behind a map field as another message, which it does not fit; see `map_entries`")]
+    TwoMessages,
     #[error("the batch names more than {0} schema ids")]
     TooManyIds(usize),
     #[error("the batch cannot be read: {0}")]
@@ -84,7 +86,7 @@ impl Cause {
             Self::Payload(fault) if !fault.flaw.is_limit() => Reason::InvalidPayload,
             Self::Payload(_) | Self::TooManyIds(_) | Self::InflatesPast(_) => Reason::TooLarge,
             Self::Unopened(Unopened::InflatesPast(_)) => Reason::TooLarge,
-            Self::Unopened(_) => Reason::InvalidPayload,
+            Self::Unopened(_) | Self::TwoMessages => Reason::InvalidPayload,
             Self::Rival(cause) => cause.reason(),
             Self::Malformed(_) => Reason::MalformedBatch,
         }

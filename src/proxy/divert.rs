@@ -300,8 +300,9 @@ impl<'a> Trip<'a, '_, '_> {
             principal,
             disposition,
         };
-        let entries: Vec<_> =
-            at_size(opened.plain_bytes(), || diversion.bad_records(opened).map(|bad| provenance.entry(&bad)).collect());
+        let entries: Vec<_> = at_size(diversion.plain_bytes.unwrap_or(0), || {
+            diversion.bad_records(opened).map(|bad| provenance.entry(&bad)).collect()
+        });
         anyhow::ensure!(
             entries.len() == diversion.passage.bad().count() as usize,
             "a verdict changed while the batch was held"

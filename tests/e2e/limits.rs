@@ -106,7 +106,8 @@ fn an_idle_connection_takes_under_8_kb() {
         client
     };
     let (_first, before) = (connect(0), shop.proxy.process.status_bytes("RssAnon:"));
-    assert!(shop.proxy.process.peak_memory_bytes() < 20_000_000, "before any connection");
+    // The rest is the code, of which this build has far more than a release. The benchmark gives the whole.
+    assert!(before < 8_000_000, "{before} bytes before any connection");
     let _idle: Vec<_> = (1..=CONNECTIONS).map(connect).collect();
     let each = (shop.proxy.process.status_bytes("RssAnon:") - before) / CONNECTIONS;
     println!("{each} bytes each");

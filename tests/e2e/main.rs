@@ -11,6 +11,7 @@ mod commands;
 mod demo;
 mod disguised_broker;
 mod evasion;
+mod formats;
 mod kills;
 mod limits;
 mod outside_registry;

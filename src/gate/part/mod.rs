@@ -4,7 +4,9 @@ use super::inquiry::{Inquiry, Seen, Standing};
 use super::judge::{Body, Failure, Verdict};
 use super::rules::{Nulls, PartRule};
 use super::{Cause, Knowledge, Lookup, Violation};
-use crate::schema::framing::{self, Framing, Part, Place, Reading, SchemaId, Unframed, Unopened, WireId, Zlib};
+use crate::schema::framing::{
+    self, Framing, MapEntries, Part, Place, Reading, SchemaId, Unframed, Unopened, WireId, Zlib,
+};
 use crate::schema::{Payload, Root, Schema};
 use crate::wire::record::{Field, Record};
 
@@ -108,7 +110,7 @@ impl PartJudge {
             return self.invalid(Cause::TooManyIds(IDS_MAX), false);
         }
         if let Seen { standing: Standing::ByMessage, schema: Some(compiled), .. } = &self.seen[self.last] {
-            match reading.open(&compiled.schema, &mut self.zlib).map(|(root, _)| root) {
+            match reading.open(&compiled.schema, self.inquiry.rule.map_entries, &mut self.zlib).map(|(root, _)| root) {
                 Ok(root) if self.turn_to(reading.id, Some(root), knowledge) => {}
                 Ok(_) => return self.invalid(Cause::TooManyIds(IDS_MAX), false),
                 Err(unopened) => return self.invalid(Cause::Unopened(unopened), true),
@@ -117,10 +119,15 @@ impl PartJudge {
         let Seen { standing: Standing::Checked, schema: Some(compiled), .. } = &self.seen[self.last] else {
             return verdict(&self.seen[self.last].standing, self.inquiry.part);
         };
-        let policy = self.inquiry.rule.policy;
-        let opened = reading.open(&compiled.schema, &mut self.zlib).map_err(Cause::Unopened);
-        let check =
-            |(root, body)| compiled.schema.check(root, body, policy).map_err(|flaw| Cause::Payload(flaw.into()));
+        let PartRule { policy, map_entries, .. } = self.inquiry.rule;
+        let opened =
+            reading.open(&compiled.schema, self.inquiry.rule.map_entries, &mut self.zlib).map_err(Cause::Unopened);
+        let check = |(root, body)| {
+            let check = |root| compiled.schema.check(root, body, policy);
+            check(root).map_err(|flaw| Cause::Payload(flaw.into()))?;
+            let other = (map_entries == MapEntries::Both).then(|| reading.other_root(&compiled.schema, root)).flatten();
+            other.map_or(Ok(()), check).map_err(|_| Cause::TwoMessages)
+        };
         opened.and_then(check).map_or_else(|cause| self.invalid(cause, true), |()| Verdict::Valid)
     }
 
@@ -209,7 +216,7 @@ impl PartJudge {
         };
         match cause {
             Cause::Payload(fault) if fault.flaw.is_limit() => {}
-            Cause::Payload(_) | Cause::Unopened(Unopened::NoIndex | Unopened::NoZigzag | Unopened::NoSuchIndex(_)) => {
+            Cause::Payload(_) | Cause::Unopened(Unopened::NoIndex | Unopened::NoZigzag | Unopened::NoSuchIndex) => {
                 if let Some(mistake) = mistake() {
                     return Some(Cause::Unopened(mistake));
                 }
@@ -229,7 +236,7 @@ impl PartJudge {
         } else {
             let reading = self.read(framed, record).ok()?;
             let compiled = self.seen[self.place_of(reading.id, None).ok()?].schema.as_ref()?;
-            (compiled, reading.open(&compiled.schema, &mut zlib).ok()?)
+            (compiled, reading.open(&compiled.schema, self.inquiry.rule.map_entries, &mut zlib).ok()?)
         };
         Some(Body { schema: compiled.clone(), root, bytes: body.bytes().to_vec() })
     }

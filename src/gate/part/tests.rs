@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::gate::rules::*;
 use crate::gate::*;
-use crate::schema::framing::{Apicurio, Framing, IdKind, IdWidth, Place, WireId};
+use crate::schema::framing::{Apicurio, Framing, IdKind, IdWidth, MapEntries, Place, WireId};
 use crate::schema::{Definition, Format};
 use crate::wire::record::{Header, Record, content};
 
@@ -341,7 +341,7 @@ fn protobuf_indexes_select_the_message() {
             &[],
             "the message index has a negative length; it looks like one written without zigzag",
         ),
-        (&value(b"\x04\x02\0", y), &[], "the schema has no message at the message index [1, 0]"),
+        (&value(b"\x04\x02\0", y), &[], "the schema has no message at this message index"),
         (&value(b"", s), &[], "message index missing"),
         (&value(b"", b""), &[], "message index missing"),
         (&value(b"\x04\x0a\x02A1", b), &[], "it looks like Apicurio's type ref"),
@@ -361,11 +361,27 @@ fn protobuf_indexes_select_the_message() {
 }
 
 #[test]
+fn an_index_after_a_map_field_has_two_readings_unless_the_rule_picks_one() {
+    let file = r#"syntax = "proto3";
+        message M { map<string, bool> m = 1; message N { bool n = 1; } message O { bool o = 2; } }"#;
+    let [n, o, either] = [&b"\x08\x01"[..], b"\x10\x01", b""].map(|body| prefixed(1, &[b"\x04\0\x02", body].concat()));
+    for (map_entries, as_n, as_o) in [
+        (MapEntries::Both, "see `map_entries`", "invalid_payload"),
+        (MapEntries::Counted, "ok", "invalid_payload"),
+        (MapEntries::Skipped, "invalid_payload", "ok"),
+    ] {
+        Rig::protobuf(Framing::default())
+            .with(|rig| (rig.registry.schemas[0].2, rig.rule.map_entries) = (file, map_entries))
+            .expect(&[(&n, &[], as_n), (&o, &[], as_o), (&either, &[], "ok")]);
+    }
+}
+
+#[test]
 fn the_other_framings_name_the_protobuf_message_their_own_way() {
     Rig::protobuf(Framing::Glue).expect(&[
         (&glue(1, false, b"\0\x20\x01"), &[], "ok"),
         (&glue(1, true, b"\x03\x18\x01"), &[], "ok"),
-        (&glue(1, true, b"\x04"), &[], "no message at the message index [4]"),
+        (&glue(1, true, b"\x04"), &[], "no message at this message index"),
     ]);
     let (one, with_ref) = (1i64.to_be_bytes(), b"\x04\x0a\x02A1\x20\x01");
     let named = |name: &'static [u8]| -> [Header; 2] {

@@ -66,7 +66,12 @@ impl Http {
             client.get(url).query(query).header("accept", accept)
         };
         let reply = self.send(request).await;
-        reply.and_then(read).map_err(|error| Outage(format!("GET /{}: {error:#}", path.join("/").escape_debug())))
+        reply.and_then(read).map_err(|error| {
+            // What a record seems to name as its id can be bytes of its payload.
+            let is_id = |segment: &str| segment.parse::<i64>().is_ok() || uuid::Uuid::try_parse(segment).is_ok();
+            let route: Vec<_> = path.iter().map(|&segment| if is_id(segment) { "*" } else { segment }).collect();
+            Outage(format!("GET /{}: {error:#}", route.join("/").escape_debug()))
+        })
     }
 
     /// It tries once more after a short pause that the registry asks for, and with a new token.

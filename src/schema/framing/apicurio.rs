@@ -146,7 +146,7 @@ impl Form<'_> {
         }
         let mut names = type_ref.into_iter().chain(self.message).peekable();
         let root = match names.peek() {
-            _ if self.settings.has_message_index => message::by_indexes(program, body)?,
+            _ if self.settings.has_message_index => message::by_indexes(program, message::MapEntries::Counted, body)?,
             Some(name) => str::from_utf8(name).ok().and_then(|name| program.named(name)).ok_or(Unopened::NoSuchName)?,
             None => Root::default(),
         };

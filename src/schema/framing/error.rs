@@ -34,8 +34,9 @@ pub enum Unopened {
     NoIndex,
     #[error("the message index has a negative length; it looks like one written without zigzag")]
     NoZigzag,
-    #[error("the schema has no message at the message index {0:?}")]
-    NoSuchIndex(Box<[i64]>),
+    /// It has no number, because where the index is missing that is a value of the payload.
+    #[error("the schema has no message at this message index")]
+    NoSuchIndex,
     #[error("expected a message index, but it looks like Apicurio's type ref")]
     UnexpectedTypeRef,
     #[error("type ref missing: a Protobuf body must follow the name of its message")]

@@ -15,6 +15,7 @@ pub use apicurio::{Apicurio, IdKind, IdWidth};
 pub use confluent::{header_name, prefixed, split};
 pub use error::{Unframed, Unopened};
 pub use glue::Zlib;
+pub use message::MapEntries;
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantNames};
 use uuid::Uuid;
@@ -143,7 +144,12 @@ impl Framing {
 
 impl<'a> Reading<'a> {
     /// The body, and the message that it is.
-    pub fn open<'b>(&self, schema: &Schema, zlib: &'b mut Zlib) -> Result<(Root, Payload<'b>), Unopened>
+    pub fn open<'b>(
+        &self,
+        schema: &Schema,
+        entries: MapEntries,
+        zlib: &'b mut Zlib,
+    ) -> Result<(Root, Payload<'b>), Unopened>
     where
         'a: 'b,
     {
@@ -157,12 +163,29 @@ impl<'a> Reading<'a> {
         let Schema::Protobuf(program) = schema else { return Ok((Root::default(), body)) };
         let mut unread = body.bytes();
         let root = match self.form {
-            Form::ConfluentPrefix => message::by_indexes(program, &mut unread),
-            Form::ConfluentHeader(mut indexes) => message::by_indexes(program, &mut indexes),
+            Form::ConfluentPrefix => message::by_indexes(program, entries, &mut unread),
+            Form::ConfluentHeader(mut indexes) => message::by_indexes(program, entries, &mut indexes),
             Form::Glue { .. } => message::by_rank(program, &mut unread),
             Form::Apicurio(form) => form.message(program, &mut unread),
         }?;
         Ok((root, after(body, body.len - unread.len())))
+    }
+
+    /// The message that Java's readers take the body for, if that is not `root`.
+    pub fn other_root(&self, schema: &Schema, root: Root) -> Option<Root> {
+        let (Schema::Protobuf(program), mut indexes) = (
+            schema,
+            match self.form {
+                Form::ConfluentPrefix => self.rest.bytes(),
+                Form::ConfluentHeader(indexes) => indexes,
+                _ => return None,
+            },
+        ) else {
+            return None;
+        };
+        let other =
+            program.has_hidden_entries().then(|| message::by_indexes(program, MapEntries::Skipped, &mut indexes));
+        other?.ok().filter(|&other| other != root)
     }
 
     /// The mistake in framing that would explain why the body is not valid.
@@ -201,7 +224,9 @@ impl<'a> Reading<'a> {
 /// Whether what should be a bare body is a valid one behind Confluent's prefix.
 pub fn is_prefixed(framed: Payload, schema: &Schema, policy: Policy) -> bool {
     let Ok(reading) = confluent::by_prefix(framed) else { return false };
-    reading.open(schema, &mut Zlib::default()).is_ok_and(|(root, body)| schema.check(root, body, policy).is_ok())
+    reading
+        .open(schema, MapEntries::Counted, &mut Zlib::default())
+        .is_ok_and(|(root, body)| schema.check(root, body, policy).is_ok())
 }
 
 impl From<SchemaId> for WireId {

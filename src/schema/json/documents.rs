@@ -36,6 +36,7 @@ struct Survey {
     patterns: Patterns,
     declared_names: HashSet<String>,
     has_formats: bool,
+    is_in_import: bool,
     has_backtracking_names: bool,
 }
 
@@ -58,11 +59,13 @@ impl Documents {
             if resolved != *address {
                 survey.imports.entry(resolved.to_string()).or_insert(import.address.to_string());
             }
+            survey.imports.entry(import.address.to_string()).or_insert(import.address.to_string());
             survey.imports.insert(written, import.address.to_string());
             documents.push(import);
         }
         for Document { address, draft, schema } in &mut documents {
             survey.visit(schema, *draft, address)?;
+            survey.is_in_import = true;
         }
         Ok(Self { documents, survey })
     }
@@ -156,8 +159,10 @@ impl Survey {
         let Some(Value::String(reference)) = keywords.get_mut("$ref") else { return };
         let name = reference.split('#').next().unwrap_or_default();
         let by_address = || self.imports.get(resolve(address, name)?.as_str());
+        // An import can mean another document by a name than the root does.
+        let first = self.is_in_import.then(by_address).flatten();
         if !name.is_empty()
-            && let Some(import) = self.imports.get(name).or_else(by_address)
+            && let Some(import) = first.or_else(|| self.imports.get(name)).or_else(by_address)
         {
             reference.replace_range(..name.len(), import);
         }

@@ -39,6 +39,7 @@ pub struct Patterns {
 
 struct Backtracking {
     pattern: Value,
+    rescans: bool,
     /// One for each of [`BACKTRACK_LIMITS`].
     validators: [OnceLock<Validator>; BACKTRACK_LIMITS.len()],
 }
@@ -61,11 +62,21 @@ pub fn backtracking_keyword<'a>(
     pattern: &'a Value,
     _: Location,
 ) -> Result<Box<dyn for<'i> Keyword<'i, Taped>>, ValidationError<'a>> {
-    let keyword = Backtracking { pattern: pattern.clone(), validators: Default::default() };
+    let keyword = Backtracking {
+        pattern: pattern.clone(),
+        rescans: pattern.as_str().is_none_or(can_rescan),
+        validators: Default::default(),
+    };
     let first = keyword.compile(BACKTRACK_LIMITS[0]);
     let first = first.map_err(|_| ValidationError::schema(format!("pattern {pattern} is not valid, or too large")))?;
     keyword.validators[0].get_or_init(|| first);
     Ok(Box::new(keyword))
+}
+
+/// It cannot with one anchored loop as its only choice, as in `^((?!word).)*$`.
+fn can_rescan(pattern: &str) -> bool {
+    let body = pattern.strip_prefix("^(").and_then(|rest| rest.strip_suffix(")*$").or(rest.strip_suffix(")+$")));
+    body.is_none_or(|body| body.contains(['*', '+', '{', '|']))
 }
 
 pub fn ran_out_of_backtracks(error: &ValidationError) -> bool {
@@ -86,7 +97,7 @@ impl<'i> Keyword<'i, Taped> for Backtracking {
 
     fn is_valid(&self, node: Node<'i>) -> bool {
         let Some(text) = node.as_string().map(Value::from) else { return true };
-        let steps_each = STEPS_PER_BACKTRACK + node.size() as u64 / BYTES_PER_STEP;
+        let steps_each = STEPS_PER_BACKTRACK + if self.rescans { node.size() as u64 / BYTES_PER_STEP } else { 0 };
         for (limit, validator) in BACKTRACK_LIMITS.into_iter().zip(&self.validators) {
             budget::spend_or(limit as u64 * steps_each, Flaw::TooMuchBacktracking);
             match validator.get_or_init(|| self.compile(limit).expect("it compiled with another limit")).validate(&text)

@@ -66,6 +66,7 @@ impl Linked {
         let (mut file, Imports { paths, public, weak, .. }) = (self.to_dynamic(), self.imports());
         file.set_field_by_name("name", Value::String("default".into()));
         set_imports(&mut file, paths, public, weak);
+        file.fields_mut().for_each(|(_, value)| super::clash::unmark(value));
         file.encode_to_vec()
     }
 

@@ -2,6 +2,7 @@
 //! [`Program`], which walks payloads.
 
 mod bundled;
+mod clash;
 mod decode;
 mod link;
 mod options;
@@ -65,6 +66,7 @@ pub fn serialized(text: &str, imports: &[Import]) -> Result<String, SchemaError>
 /// Linking the printed text again refuses the descriptors that no valid text can spell.
 fn canonical(text: &str, imports: &[Import]) -> Result<(String, Linked), SchemaError> {
     let text = link::without_panic(|| print::file(&Linked::new(text, imports, Options::All)?))?;
+    let text = clash::as_written(&text);
     let linked = Linked::new(&text, imports, Options::All)?;
     Ok((text, linked))
 }

@@ -116,6 +116,9 @@ fn prepare(part: &mut DynamicMessage, scope_bytes: usize, options: Options) -> R
             return Err(format!("{name:?} is not a valid name"));
         }
     }
+    if let Some(Value::List(fields)) = part.get_field_by_name_mut("field") {
+        super::clash::mark(fields);
+    }
     if options == Options::Wire && part.descriptor().name() == "FieldDescriptorProto" {
         // prost-reflect refuses JSON names that clash, which proto2 allows.
         part.set_field_by_name("json_name", Value::String(string(part, "name").unwrap_or_default().into()));

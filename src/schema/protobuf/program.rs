@@ -7,6 +7,7 @@ use prost_reflect::prost_types::FieldDescriptorProto;
 use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
 use prost_reflect::{EnumDescriptor, FileDescriptor, Kind, MessageDescriptor, Syntax};
 
+use super::clash;
 use super::link::Linked;
 use super::parse::Options;
 use super::roots::Roots;
@@ -27,6 +28,7 @@ pub struct Program {
     pub(super) messages: Vec<Message>,
     pub(super) enums: Vec<Enum>,
     pub(super) roots: Roots,
+    has_hidden_entries: bool,
 }
 
 #[derive(Debug)]
@@ -112,7 +114,14 @@ impl Program {
         while let Some(next) = compiler.messages.get(messages.len()).cloned() {
             messages.push(compiler.message(&next)?);
         }
-        Ok(Self { messages, enums: compiler.enums, roots })
+        // Neither a descriptor in base64 nor text that spells its entry types out has `map<`.
+        let has_hidden_entries = text.contains('<') && !text.contains("map_entry");
+        Ok(Self { messages, enums: compiler.enums, roots, has_hidden_entries })
+    }
+
+    /// Whether it can have entry types of maps that its text does not show.
+    pub fn has_hidden_entries(&self) -> bool {
+        self.has_hidden_entries
     }
 
     pub(super) fn message_in(&self, field: &Field) -> Option<&Message> {
@@ -204,7 +213,12 @@ impl Compiler {
         }
         let (mut fields, mut packed_numbers, mut required_numbers) = (Vec::new(), Vec::new(), Vec::new());
         for own in message.fields() {
-            let mut field = self.field(own.name(), own.field_descriptor_proto(), own.kind(), &own.parent_file());
+            let mut field = self.field(
+                &clash::as_written(own.name()),
+                own.field_descriptor_proto(),
+                own.kind(),
+                &own.parent_file(),
+            );
             // A map's entry without a value stands for an empty message.
             let has_required = |value: &MessageDescriptor| value.fields().any(|field| field.is_required());
             if own.is_required() || message.is_map_entry() && own.kind().as_message().is_some_and(has_required) {

@@ -125,5 +125,5 @@ fn a_pattern_that_backtracks_too_much_is_never_a_pass() {
     let long = json!("a".repeat(100_000) + "!").to_string();
     assert_limit(&compile(json!({"pattern": "(?=a*b)a"})), &long, Flaw::TooMuchBacktracking);
     assert_eq!(flaw(&compile(json!({"pattern": "^(a|aa)+$"})), &long), MISMATCH);
-    assert_eq!(flaw(&compile(json!({"pattern": "^((?!x).)*$"})), json!("a".repeat(4000)).to_string()), None);
+    assert_eq!(flaw(&compile(json!({"pattern": "^((?!x).)*$"})), json!("a".repeat(100_000)).to_string()), None);
 }

@@ -164,3 +164,15 @@ fn canonical_text_is_compact_and_keeps_order_and_numbers() {
     assert_eq!(compile("true").record_name(Root::default()), None);
     assert!(definition(r#"{"type":"text"}"#, &[]).canonical_text().is_err());
 }
+
+#[test]
+fn an_import_resolves_a_name_from_its_own_address() {
+    let properties = json!({"c": {"$ref": "common.json"}, "a": {"$ref": "a/x.json"}});
+    let imports = [
+        ("common.json", json!({"type": "integer"})),
+        ("a/common.json", json!({"type": "string"})),
+        ("a/x.json", json!({"$ref": "common.json"})),
+    ];
+    let root = json!({"$id": "https://x/order.json", "properties": properties});
+    assert_tells_apart(definition(root, &imports), r#"{"a":"s","c":1}"#, r#"{"a":1,"c":1}"#);
+}

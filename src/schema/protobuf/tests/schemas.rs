@@ -152,3 +152,16 @@ fn imports_cannot_loop_or_go_on_without_end() {
     let chain: Vec<_> = (0..10_000).map(|name| importing(name, name + 1)).collect();
     assert_eq!(error("import \"0\";", &chain), "imports nest deeper than 100 levels");
 }
+
+#[test]
+fn field_names_may_differ_only_in_case_and_underscores() {
+    let text = r#"syntax = "proto3"; message M { bool op = 1; string __op = 2; bool user_name = 3;
+        optional bool username = 4; map<string, bool> id = 6; bool ID = 7; }"#;
+    let canonical = canonical_text(text, &[]).unwrap();
+    assert!(canonical.contains("string __op = 2;") && canonical.contains("map<string, bool> id = 6;"), "{canonical}");
+    for spelling in [text, &canonical, &serialized(text, &[]).unwrap()] {
+        assert_eq!(canonical_text(spelling, &[]).unwrap(), canonical);
+        assert_eq!(verdict(&compile(spelling), "0801 1201ff"), "__op: string is not UTF-8");
+    }
+    assert!(Program::compile(r#"syntax = "proto3"; message M { bool a = 1; bool a = 2; }"#, &[]).is_err());
+}

@@ -55,7 +55,7 @@ impl Auditor {
 
     /// With no rule, it has the default settings.
     pub fn examiner(&self, topic: &str, rule: Option<&Rule>) -> Examiner {
-        let rule = rule.cloned().unwrap_or_else(Rule::usual);
+        let rule = rule.unwrap_or(&self.usual_rule).clone();
         let (topic, rule) = (topic.into(), Rule { on_outage: OnOutage::Retry, ..rule });
         let known = Known { cache: self.cache.clone(), since: Instant::now() };
         let judge = Judge::new(&topic, &rule);

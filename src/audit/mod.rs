@@ -18,7 +18,7 @@ use indicatif::ProgressBar;
 pub use journal::Journal;
 pub use tally::Tally;
 
-use crate::gate::rules::Rules;
+use crate::gate::rules::{Rule, Rules};
 use crate::kafka::Cluster;
 use crate::registry::Cache;
 
@@ -26,6 +26,8 @@ pub struct Auditor {
     pub cluster: Arc<Cluster>,
     pub cache: Arc<Cache>,
     pub rules: Rules,
+    /// For a topic that has none.
+    pub usual_rule: Rule,
     /// It counts offsets.
     pub progress: ProgressBar,
 }

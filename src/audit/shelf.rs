@@ -9,7 +9,6 @@ use serde::Serialize;
 use super::reading::Span;
 use super::{Auditor, Journal};
 use crate::gate::passage::Disposition;
-use crate::gate::rules::Rule;
 use crate::kafka::Stored;
 use crate::quarantine::{Entry, EntryId};
 
@@ -63,8 +62,7 @@ pub enum State {
 impl Auditor {
     pub async fn shelf<'a>(&'a self, topic: &'a str) -> anyhow::Result<Shelf<'a>> {
         // The rule that put an entry there may have changed since.
-        let usual = Rule::usual();
-        let rules = self.rules.all().iter().filter(|rule| rule.pattern.matches(topic)).chain([&usual]);
+        let rules = self.rules.all().iter().filter(|rule| rule.pattern.matches(topic)).chain([&self.usual_rule]);
         let mut spans = Vec::new();
         for name in rules.map(|rule| rule.quarantine_for(topic)).collect::<BTreeSet<Arc<str>>>() {
             spans.extend(self.spans(&name).await?.into_iter().flatten());

@@ -24,6 +24,7 @@ use scalar::Scalar;
 pub use schema_flags::SchemaFlags;
 pub use watch::Watch;
 
+use crate::gate::rules::Rule;
 use crate::kafka::Security;
 use crate::proxy;
 use crate::wire::addresses::Address;
@@ -70,6 +71,13 @@ impl Config {
 }
 
 impl Fixed {
+    /// A rule with the defaults that follow from the registry.
+    pub fn usual_rule(&self) -> Rule {
+        let at = part::Setting { path: String::new(), registry: &self.registry, covers_one_topic: true };
+        let value = file::Part::default().resolve(&at, &mut Files::default()).unwrap_or_default();
+        Rule { value: Some(value), ..Rule::usual() }
+    }
+
     /// The first setting that differs, if any.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.proxy, &other.proxy);

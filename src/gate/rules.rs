@@ -115,7 +115,7 @@ impl Rule {
         }
     }
 
-    /// What a command holds records to where no rule does.
+    /// For every topic, with the default settings.
     pub fn usual() -> Self {
         Self::new(Pattern(WildMatch::new("*")), Action::default())
     }

@@ -102,3 +102,18 @@ impl Track {
         self.failed.is_some_and(|failed| is_later(base, failed))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_batch_is_held_back_until_every_deferred_one_has_come_again() {
+        let (mut track, code) = (Track::default(), ResponseError::RequestTimedOut);
+        [0, 10].into_iter().for_each(|base| track.note_sent(base, 10, Sent::Deferred(code)));
+        track.note_sent(0, 10, Sent::Forwarded(None));
+        assert_eq!([10, 20].map(|base| track.holds_back(base)), [None, Some(code)]);
+        track.note_sent(10, 10, Sent::Forwarded(None));
+        assert_eq!(track.holds_back(20), None);
+    }
+}

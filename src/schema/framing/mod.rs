@@ -173,19 +173,14 @@ impl<'a> Reading<'a> {
 
     /// The message that Java's readers take the body for, if that is not `root`.
     pub fn other_root(&self, schema: &Schema, root: Root) -> Option<Root> {
-        let (Schema::Protobuf(program), mut indexes) = (
-            schema,
-            match self.form {
-                Form::ConfluentPrefix => self.rest.bytes(),
-                Form::ConfluentHeader(indexes) => indexes,
-                _ => return None,
-            },
-        ) else {
-            return None;
+        let Schema::Protobuf(program) = schema else { return None };
+        let mut indexes = match self.form {
+            _ if !program.has_hidden_entries() => return None,
+            Form::ConfluentPrefix => self.rest.bytes(),
+            Form::ConfluentHeader(indexes) => indexes,
+            Form::Glue { .. } | Form::Apicurio(_) => return None,
         };
-        let other =
-            program.has_hidden_entries().then(|| message::by_indexes(program, MapEntries::Skipped, &mut indexes));
-        other?.ok().filter(|&other| other != root)
+        message::by_indexes(program, MapEntries::Skipped, &mut indexes).ok().filter(|&other| other != root)
     }
 
     /// The mistake in framing that would explain why the body is not valid.

@@ -12,6 +12,7 @@ use prost_reflect::{
     Syntax, Value,
 };
 
+use super::clash::as_written;
 use super::link::Linked;
 use super::options::{OptionPrinter, constant, enclosed, quoted};
 use super::program::scalar_name;
@@ -135,7 +136,7 @@ impl Printer<'_> {
         };
         let mut settings =
             Vec::from_iter(field.default.iter().map(|value| format!("default = {}", constant(value, kind))));
-        if proto.json_name() != camel_case(proto.name(), false) {
+        if as_written(proto.json_name()) != camel_case(&as_written(proto.name()), false) {
             settings.push(format!("json_name = {}", quoted(proto.json_name())));
         }
         settings.extend(self.options.settings(&field.options));

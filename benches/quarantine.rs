@@ -18,9 +18,9 @@ use serde_json::json;
 const RECORDS: usize = 20_000;
 const IN_FLIGHT: usize = 5;
 const WARM_UP_ROUNDS: usize = 3;
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 12;
 const ROUND_TIME: Duration = Duration::from_secs(1);
-const JAVA_RECORDS: usize = 300_000;
+const JAVA_RECORDS: usize = 100_000;
 
 /// Sends for a while, and returns how many records.
 type Flood<'a> = Box<dyn FnMut() -> usize + 'a>;
@@ -59,26 +59,25 @@ fn main() {
     }
 }
 
-/// Takes turns, and prints medians: of the first flood's rate, and of each figure as a share of the one before it.
+/// Takes turns, each round in another order. The figures are over all rounds, since CPU time comes in coarse ticks.
 fn compare(name: &str, proxy: &Proxy, mut floods: [Flood; 3]) {
-    let measure = |flood: &mut Flood| {
-        let (start, cpu_before) = (Instant::now(), proxy.process.cpu_nanoseconds());
-        let records = flood() as f64;
-        (records / start.elapsed().as_secs_f64(), (proxy.process.cpu_nanoseconds() - cpu_before) / records)
-    };
-    let rounds: Vec<_> = (0..WARM_UP_ROUNDS + ROUNDS).map(|_| floods.each_mut().map(measure)).collect();
-    let median = |figure: fn(&[(f64, f64); 3]) -> f64| {
-        let mut figures: Vec<_> = rounds[WARM_UP_ROUNDS..].iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[ROUNDS / 2]
-    };
-    println!(
-        "| {name} | {:.0} | {:.2} | {:.2} | {:.2} |",
-        median(|[rejecting, ..]| rejecting.0),
-        median(|[rejecting, clean, _]| clean.0 / rejecting.0),
-        median(|[rejecting, clean, _]| clean.1 / rejecting.1),
-        median(|[_, clean, tainted]| tainted.0 / clean.0),
-    );
+    const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [1, 0, 2], [2, 0, 1], [2, 1, 0], [0, 2, 1], [1, 2, 0]];
+    let mut totals = [(0.0, 0.0, 0.0); 3];
+    for (round, order) in ORDERS.iter().cycle().take(WARM_UP_ROUNDS + ROUNDS).enumerate() {
+        if round == WARM_UP_ROUNDS {
+            totals = Default::default();
+        }
+        for &case in order {
+            let (start, cpu_before) = (Instant::now(), proxy.process.cpu_nanoseconds());
+            let (records, seconds, cpu) = &mut totals[case];
+            *records += floods[case]() as f64;
+            *seconds += start.elapsed().as_secs_f64();
+            *cpu += proxy.process.cpu_nanoseconds() - cpu_before;
+        }
+    }
+    let [rejecting, clean, tainted] = totals.map(|(records, seconds, cpu)| (records / seconds, cpu / records));
+    let shares = [clean.0 / rejecting.0, clean.1 / rejecting.1, tainted.0 / clean.0].map(|share| format!("{share:.2}"));
+    println!("| {name} | {:.0} | {} |", rejecting.0, shares.join(" | "));
 }
 
 fn java(proxy: &Proxy, topic: &Topic, values: &[Vec<u8>]) -> Flood<'static> {
